@@ -1,0 +1,26 @@
+"""TorchExtension: a PythonPackage with torchhooks' cures, early checks and audit. It needs no --hooks."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from easybuild.easyblocks.generic.pythonpackage import PythonPackage
+from easybuild.tools.build_log import EasyBuildError
+
+try:
+    from torchhooks.easybuild.easyblocks import supervise, with_parameters
+except ImportError as error:
+    raise EasyBuildError(
+        "TorchExtension needs the torchhooks package installed for %s: %s", sys.executable, error
+    ) from None
+
+
+class TorchExtension(PythonPackage):
+    @staticmethod
+    def extra_options(extra_vars: dict[str, Any] | None = None) -> Any:
+        return PythonPackage.extra_options(with_parameters(extra_vars))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        supervise(self)

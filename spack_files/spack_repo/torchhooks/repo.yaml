@@ -1,0 +1,3 @@
+repo:
+  namespace: torchhooks
+  api: v2.0

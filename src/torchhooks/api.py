@@ -1,0 +1,73 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Union
+
+from .auditing.auditor import Request
+from .auditing.survey import audit_each
+from .cuda.capability import parse_capabilities
+from .cuda.sources import cuda_sources
+from .errors import UsageError
+from .knowledge.fixes import few
+from .loader.files import is_within
+from .report import Report
+from .settings import load_settings
+
+Path = Union[str, "os.PathLike[str]"]
+
+
+def _strings(paths: Path | Iterable[Path]) -> list[str]:
+    return [os.fspath(paths)] if isinstance(paths, (str, os.PathLike)) else [os.fspath(path) for path in paths]
+
+
+def audit(
+    paths: Path | Iterable[Path],
+    *,
+    python: Path | None = None,
+    search: Path | Iterable[Path] = (),
+    cuda_cc: str | Iterable[str] | None = None,
+    build_dir: Path | None = None,
+    root: Path | None = None,
+    config: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Report:
+    """Audits files or trees as `torchhooks audit` does. Raises UsageError for a bad path or bad settings."""
+    settings = load_settings(config and os.fspath(config))
+    if cuda_cc is not None and not isinstance(cuda_cc, str):
+        cuda_cc = ",".join(map(str, cuda_cc))
+    gpus = settings.cuda_cc if cuda_cc is None else parse_capabilities(cuda_cc)
+    for folder in _strings(search):
+        if not os.path.isdir(folder):
+            raise UsageError(f"cannot search {folder}: it is not a folder")
+    build_folders = _strings(build_dir) if build_dir else []
+    request = Request(
+        (),
+        dict(os.environ if environment is None else environment),
+        settings,
+        python=os.fspath(python) if python else None,
+        search=_strings(search),
+        gpus=gpus,
+        build_folders=build_folders,
+        cuda_sources=[path for folder in build_folders if gpus for path in cuda_sources(folder)],
+        root=os.fspath(root) if root else None,
+        progress=progress,
+    )
+    return audit_each(
+        {label: replace(request, paths=group) for label, group in _groups(_strings(paths)).items()}, settings
+    )
+
+
+def _groups(paths: list[str]) -> dict[str, list[str]]:
+    """Each tree is an installation of its own; loose files belong together."""
+    trees = {os.path.realpath(path): path for path in paths if path and os.path.isdir(path)}
+    outermost = [path for real, path in trees.items() if not any(is_within(real, top) for top in trees if top != real)]
+    files = [path for path in paths if not os.path.isdir(path)]
+    groups = {path: [path] for path in outermost}
+    if files:
+        groups[few(files, 1)] = files
+    return groups

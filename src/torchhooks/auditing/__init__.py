@@ -1,0 +1,1 @@
+"""The audit: files and the environment they will run in, to findings."""

@@ -1,0 +1,1 @@
+"""A loaded process to findings: one kind of fault a file."""

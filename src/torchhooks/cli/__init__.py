@@ -1,0 +1,51 @@
+"""The `torchhooks` command. Each subcommand is a module with a `run(arguments)` that returns the exit status."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import UsageError
+from .parser import build_parser
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command = importlib.import_module(f".{arguments.command.replace('-', '_')}", __name__)
+        status: int = command.run(arguments)
+        sys.stdout.flush()
+        return status
+    except UsageError as error:
+        return _complain(str(error))
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except OSError as error:
+        _drop_pending_output()
+        return _PIPE_CLOSED if isinstance(error, BrokenPipeError) else _complain(str(error))
+    except Exception as error:
+        from ..findings import our_bug
+        from ..render import render_finding
+
+        print(render_finding(our_bug(error, f"torchhooks {arguments.command}")), file=sys.stderr)
+        return 1
+
+
+def _drop_pending_output() -> None:
+    """Python would otherwise meet the same error again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _complain(message: str) -> int:
+    from ..render import plain
+
+    print(f"torchhooks: {plain(message)}", file=sys.stderr)
+    return 2

@@ -1,0 +1,96 @@
+"""The command line. It imports no subcommand, so that each starts quickly."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from .. import __version__
+from ..shipped import PLACES
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--python": {"metavar": "EXE", "help": "the interpreter that will import the files"},
+    "--search": {
+        "metavar": "DIR",
+        "action": "append",
+        "default": [],
+        "help": "also look here for a provider; repeatable",
+    },
+    "--cuda-cc": {"metavar": "LIST", "help": "the site's GPUs, such as 8.0,9.0"},
+    "--build-dir": {"metavar": "DIR", "help": "the tree that the files were built in"},
+    "--root": {"metavar": "DIR", "help": "judge as on the system image in DIR"},
+    "--format": {"choices": ("text", "json"), "default": "text"},
+    "--report": {"metavar": "FILE", "help": "also save the JSON report here"},
+    "--cc": {"metavar": "LIST", "help": "the site's GPUs (default: cuda_cc in the settings, then those visible)"},
+    "--cuda": {"metavar": "VERSION", "help": "the toolkit (default: the installed nvcc)"},
+    "--torch": {"metavar": "VERSION", "help": "the torch release (default: the installed one)"},
+}
+_CONFIG_HELP = "the settings file (default: $TORCHHOOKS_CONFIG)"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="torchhooks",
+        description="Prevents and diagnoses link and CUDA faults in builds of PyTorch and its extensions.",
+        epilog='examples:\n  torchhooks audit ./venv\n  eb --hooks="$(torchhooks path hooks)" torchtext.eb\n\n'
+        "exit status: 0 no error, 1 at least one error, 2 bad usage or settings",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"torchhooks {__version__}")
+    parser.add_argument("--config", metavar="FILE", help=_CONFIG_HELP)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, options: str, *examples: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            epilog="examples:\n" + "\n".join(f"  {example}" for example in examples),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        for option in options.split():
+            sub.add_argument(option, **_OPTIONS[option])
+        sub.add_argument("--config", metavar="FILE", default=argparse.SUPPRESS, help=_CONFIG_HELP)
+        return sub
+
+    command(
+        "audit",
+        "check files or trees under the current environment, without running them",
+        "--python --search --cuda-cc --build-dir --root --format --report",
+        "torchhooks audit ./venv --python ./venv/bin/python --cuda-cc 8.0,9.0",
+        "torchhooks audit /apps/software/torch*/*",
+    ).add_argument("paths", nargs="+", metavar="PATH")
+    command(
+        "tree",
+        "show what a file loads, in order, and why each copy won",
+        "--python --root --format",
+        "torchhooks tree ./venv/lib/python3.11/site-packages/torch/lib/libtorch_cuda.so",
+    ).add_argument("file", metavar="FILE")
+    command(
+        "run",
+        "run a build command with the cures and the early checks",
+        "--cuda-cc --python --report",
+        "torchhooks run --cuda-cc 8.0,9.0 -- pip install --no-build-isolation .",
+        "torchhooks run -- cmake -S . -B build",
+    ).add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    command(
+        "cuda-arch",
+        "print an extension's TORCH_CUDA_ARCH_LIST",
+        "--cc --cuda --torch --python",
+        "torchhooks cuda-arch --cc 8.0,9.0 --cuda 12.4 --torch 2.6",
+    )
+    command(
+        "explain",
+        "find the cause of a failed build or import in its log",
+        "--format",
+        "torchhooks explain easybuild-torchtext.log.bz2",
+        "python -c 'import torchtext' 2>&1 | torchhooks explain -",
+    ).add_argument("log", metavar="LOG", help="a file, compressed or not, or - for standard input")
+    command(
+        "path",
+        "print where a part of torchhooks is installed",
+        "",
+        'eb --hooks="$(torchhooks path hooks)" torchtext.eb',
+        'spack repo add "$(torchhooks path spack-repo)"',
+    ).add_argument("what", choices=list(PLACES))
+    return parser

@@ -1,0 +1,133 @@
+"""torchhooks run"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+
+from ..build import Build
+from ..cuda.capability import parse_capabilities
+from ..cuda.sources import cuda_sources_in
+from ..errors import UsageError
+from ..loader.files import read_text
+from ..render import wants_colour
+from ..settings import Settings, load_settings
+from ..supervisor import BuildStopped, Compilation, Supervisor, find_python, find_torch
+
+_PYTHON_PROGRAM = re.compile(r"(python|pip)[\d.]*")
+_SOURCE_ARCHIVE = re.compile(r"([\w.-]+?)-\d[^-]*\.(tar\.\w+|zip)")
+_DECLARED_NAME = re.compile(r"""^\s*(?:name|PACKAGE_NAME)\s*=\s*["']([\w.-]+)["']""", re.M)
+
+
+def run(arguments: Namespace) -> int:
+    command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not command:
+        raise UsageError("run needs a command, as in: torchhooks run -- pip install .")
+    settings = load_settings(arguments.config)
+    if shutil.which(command[0]) is None:
+        raise UsageError(f"cannot run {command[0]}: it is not found, or not executable")
+    if settings.mode == "off":
+        return _execute(command, os.environ)
+    python = _python_for(command, arguments.python)
+    build = _describe(command, settings, python, arguments.cuda_cc)
+    supervisor = Supervisor(settings, "shell", _say, wants_colour(sys.stderr))
+    compilation, status = Compilation(supervisor, build, settings), 1
+    try:
+        supervisor.check_dependencies(build.prefixes, build.prefixes, python, os.environ, not build.is_torch)
+        compilation.start()
+        environment = {**os.environ, **compilation.variables}
+        if compilation.session and os.path.basename(command[0]) in ("cmake", "cmake3"):
+            environment["TORCHHOOKS_CMAKE"] = os.path.abspath(shutil.which(command[0]) or command[0])
+            command = ["/bin/sh", compilation.session.wrapper, *command[1:]]
+        try:
+            status = _execute(command, environment)
+        finally:
+            compilation.finish(status == 0)
+    except BuildStopped:
+        status = 1
+    if arguments.report:
+        supervisor.save(arguments.report)
+    return status
+
+
+def _say(text: str) -> None:
+    print(f"torchhooks: {text}", file=sys.stderr, flush=True)
+
+
+def _execute(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    try:
+        process = subprocess.Popen(command, env=environment, close_fds=False)  # make's jobserver passes descriptors
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: process.send_signal(received))
+    try:
+        status = process.wait()
+    except KeyboardInterrupt:  # the terminal has sent it to the command too
+        status = process.wait()
+    return status if status >= 0 else 128 - status
+
+
+def _python_for(command: Sequence[str], named: str | None) -> str | None:
+    if named:
+        if shutil.which(named) is None:
+            raise UsageError(f"cannot run the interpreter {named}: it is not found, or not executable")
+        return named
+    program = shutil.which(command[0]) or ""
+    if _PYTHON_PROGRAM.fullmatch(os.path.basename(program)):
+        beside = os.path.join(os.path.dirname(program), os.path.basename(program).replace("pip", "python"))
+        if os.path.exists(beside):
+            return beside
+    return find_python(os.environ)
+
+
+def _sources(command: Sequence[str]) -> list[str]:
+    """What the command names to build; otherwise the working folder."""
+    words = [word.removeprefix("-S").partition("[")[0] for word in command[1:]]
+    markers = ("setup.py", "pyproject.toml", "CMakeLists.txt", "Makefile")
+    named = [
+        word
+        for word in words
+        if word.endswith(".cu")
+        or (_SOURCE_ARCHIVE.fullmatch(os.path.basename(word)) and os.path.isfile(word))
+        or (word and any(os.path.isfile(os.path.join(word, marker)) for marker in markers))
+    ]
+    scripts = [os.path.dirname(word) or "." for word in words if os.path.basename(word) == "setup.py"]
+    return named + scripts or (["."] if any(map(os.path.isfile, markers)) else [])
+
+
+def _identify(source: str) -> tuple[str, str]:
+    """The package's name, and for PyTorch itself its version."""
+    if os.path.isdir(f"{source}/aten") and os.path.isdir(f"{source}/c10"):
+        return "torch", read_text(f"{source}/version.txt").strip()
+    declared = _DECLARED_NAME.search(read_text(f"{source}/setup.py") + read_text(f"{source}/pyproject.toml"))
+    found = _SOURCE_ARCHIVE.fullmatch(os.path.basename(source)) or declared
+    return (found[1] if found else ""), ""
+
+
+def _describe(command: Sequence[str], settings: Settings, python: str | None, cuda_cc: str | None) -> Build:
+    sources = _sources(command)
+    name, version = _identify(sources[0]) if sources else ("", "")
+    gpus = parse_capabilities(cuda_cc or "")
+    torch = find_torch(python, os.environ)
+    wants_cuda = True if gpus or (name == "torch" and settings.cuda_cc) else None
+    named_folders = [word.removeprefix("-B") for word in command[1:] if word.startswith("-B")]
+    named_folders += [after for word, after in zip(command, command[1:]) if word in ("-B", "-C")]
+    return Build(
+        name,
+        version,
+        "shell",
+        dict(os.environ),
+        build_folders=[os.path.abspath(folder) for folder in (".", *sources, *named_folders) if folder],
+        prefixes=[os.path.abspath(prefix) for prefix in os.environ.get("CMAKE_PREFIX_PATH", "").split(":") if prefix],
+        torch=torch,
+        gpus=gpus or settings.cuda_cc,
+        wants_cuda=wants_cuda,
+        cuda_sources=cuda_sources_in(sources) if wants_cuda or (torch and torch.cuda) else (),
+    )

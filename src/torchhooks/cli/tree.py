@@ -1,0 +1,66 @@
+"""torchhooks tree"""
+
+from __future__ import annotations
+
+import json
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from ..auditing.auditor import Auditor, Request
+from ..checks.context import Subject, why
+from ..checks.missing import absent_needs
+from ..elf.dynamic import ElfFile
+from ..errors import UsageError
+from ..loader.search import Absent, Loaded
+from ..render import plain
+from ..report import SCHEMA
+from ..settings import load_settings
+
+
+def run(arguments: Namespace) -> int:
+    settings = load_settings(arguments.config)
+    auditor = Auditor(Request([arguments.file], dict(os.environ), settings, arguments.python, root=arguments.root))
+    (path,) = auditor.tops
+    file = auditor.files.read(path)
+    if not isinstance(file, ElfFile):
+        raise UsageError(f"cannot load {path}: {file.reason if file else 'it does not exist'}")
+    subject = auditor.subjects.open(path, file)
+    if subject is None:
+        raise UsageError(f"cannot load {path} in this process")
+    rows = list(_rows(subject))
+    if arguments.format == "json":
+        print(json.dumps({"schema": SCHEMA, "file": path, "libraries": rows}, indent=2))
+    else:
+        width = max((len(row["name"]) for row in rows), default=0)
+        print(plain(path))
+        for row in rows:
+            print(plain(f"  {row['name']:<{width}}  {row['path'] or 'not found'}  ({row['why']})"))
+    return 1 if any(map(absent_needs, subject.objects)) else 0
+
+
+def _rows(subject: Subject) -> Iterator[dict[str, Any]]:
+    """In the loader's own order: preloads, then breadth first."""
+    seen: set[Loaded | str] = {subject.root}
+    preloads = [each for each in subject.process.batches[0] if each.place.via == "LD_PRELOAD"]
+    needs = [(subject.root, each) for each in preloads]
+    for user, need in [*needs, *((each, need) for each in subject.objects for need in each.needs.values())]:
+        key = need.name if isinstance(need, Absent) else need
+        if key in seen:
+            continue
+        seen.add(key)
+        reason = f"for {os.path.basename(user.path)}, "
+        if isinstance(need, Absent):
+            reason += f"{need.path} is in the way: {need.reason}" if need.path else "on no search path"
+            yield {"name": need.name, "path": None, "via": "not found", "needed_by": user.path, "why": reason}
+            continue
+        earlier = f", already loaded ({need.stage})" if need.stage != subject.root.stage else ""
+        name = next((name for name, each in user.needs.items() if each is need), need.name)
+        yield {
+            "name": name,
+            "path": need.path,
+            "via": need.place.via,
+            "needed_by": user.path,
+            "why": reason + why(need) + earlier,
+        }

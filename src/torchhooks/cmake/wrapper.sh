@@ -1,0 +1,39 @@
+#!/bin/sh
+# Stands first on PATH as `cmake`. A configure run gets the injection and is checked; the rest pass through.
+session=${0%/bin/cmake}
+[ -f "$session/helper" ] || session=$TORCHHOOKS_SESSION
+
+real=$TORCHHOOKS_CMAKE
+unset TORCHHOOKS_CMAKE
+if [ -z "$real" ]; then
+    # Take the next cmake after this one, so that another wrapper further on cannot lead back here.
+    case :$PATH: in *":$session/bin:"*) rest=${PATH##*"$session/bin":} ;; *) rest=$PATH ;; esac
+    set -f
+    IFS=:
+    for folder in $rest; do
+        if [ -f "$folder/cmake" ] && [ -x "$folder/cmake" ] && ! [ "$folder/cmake" -ef "$0" ]; then
+            real=$folder/cmake
+            break
+        fi
+    done
+    unset IFS
+fi
+[ -n "$real" ] || { echo "cmake: not found on PATH" >&2; exit 127; }
+
+[ "$1" != --build ] || (cd -- "$2" 2>/dev/null && pwd -P) >> "$session/built"
+[ $# -gt 0 ] || exec "$real"
+for argument; do
+    case $argument in
+        --build | --install | --open | --workflow | --find-package | --list-presets* | --system-information | \
+        --version* | -version | --help* | -help | -h | -E | -P | -N | --print-config-dir)
+            exec "$real" "$@" ;;
+    esac
+done
+
+# The toolchain file is the way in only where this wrapper is passed by.
+if [ "$CMAKE_TOOLCHAIN_FILE" = "$TORCHHOOKS_FILES/toolchain.cmake" ]; then
+    CMAKE_TOOLCHAIN_FILE=$TORCHHOOKS_SITE_TOOLCHAIN
+    [ -n "$CMAKE_TOOLCHAIN_FILE" ] || unset CMAKE_TOOLCHAIN_FILE
+fi
+TORCHHOOKS_WRAPPED=1 "$real" "$@" -C "$TORCHHOOKS_FILES/preload.cmake" || exit
+exec /bin/sh "$session/helper" link-lines "$real"

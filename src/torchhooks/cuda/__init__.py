@@ -1,0 +1,1 @@
+"""Compute capabilities, toolkits, and the architecture list."""

@@ -1,0 +1,1 @@
+"""The checks that run before a build, or inside it, instead of after."""

@@ -1,0 +1,31 @@
+"""The EasyBuild adapter. Importing this module does not need EasyBuild."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+__all__ = ["chain_hooks"]
+
+
+def chain_hooks(namespace: MutableMapping[str, Any]) -> None:
+    """Adds torchhooks to a hooks file: call `chain_hooks(globals())` on its last line.
+
+    Where the file has a hook of the same name, that one runs first.
+    """
+    from .hooks import HOOKS
+
+    for ours in HOOKS:
+        theirs = namespace.get(ours.__name__)
+        namespace[ours.__name__] = _both(theirs, ours) if callable(theirs) and theirs is not ours else ours
+
+
+def _both(theirs: Callable[..., Any], ours: Callable[..., None]) -> Callable[..., Any]:
+    @functools.wraps(ours)
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        result = theirs(*args, **kwargs)
+        ours(*args, **kwargs)
+        return result
+
+    return hook

@@ -1,0 +1,18 @@
+"""What the shipped easyblocks share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from easybuild.framework.easyconfig import CUSTOM
+
+from .installation import attach
+from .recipe import PARAMETERS
+
+
+def with_parameters(options: dict[str, Any] | None) -> dict[str, Any]:
+    return {**{name: [None, purpose, CUSTOM] for name, (_, purpose) in PARAMETERS.items()}, **(options or {})}
+
+
+def supervise(block: Any) -> None:
+    attach(block, always=True)

@@ -1,0 +1,220 @@
+"""Follows one easyblock through its steps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from easybuild.tools.build_log import EasyBuildError, print_msg
+from easybuild.tools.config import build_option, log_path
+from easybuild.tools.modules import get_software_root
+
+from ..build import normal_name
+from ..logs.explain import explain
+from ..prepare import prepare
+from ..render import plain, render_report
+from ..report import REPORT_NAME
+from ..supervisor import Supervisor, find_python
+from . import recipe
+from .environments import future_environment, installed_environment
+from .part import Part
+from .prefix_audit import PrefixAudit
+from .wrapping import as_easybuild_errors, wrap
+
+
+def attach(block: Any, always: bool = False) -> None:
+    """Attaching twice does nothing more, so the hooks and the easyblocks can both be on."""
+    owner = getattr(block, "master", block)
+    with as_easybuild_errors():
+        if not hasattr(owner, "torchhooks"):
+            owner.torchhooks = Installation(owner)
+        if owner is not block:  # a TorchExtension, in a bundle that may otherwise be out of scope
+            owner.torchhooks.adopt_extension(block)
+        elif always:
+            owner.torchhooks.always = True
+
+
+class Installation:
+    def __init__(self, block: Any) -> None:
+        self.block, self.always = block, False
+        self.layers = recipe.recipe_layers(block.cfg)
+        self.settings = recipe.layered(self.layers)
+        self.supervisor = Supervisor(self.settings, "easybuild", self._say)
+        self.audit = PrefixAudit(block, self.layers, self.supervisor)
+        self.parts: list[Part] = []
+        self._active = self._diagnosed = self._installed = False
+        if self.settings.mode == "off":
+            return
+        wrap(block, "run_step", self._reporting_failure)
+        wrap(block, "prepare_step", self._prepare)
+        wrap(block, "sanity_check_step", self._sanity_check)
+
+    def _say(self, text: str) -> None:
+        print_msg(f"torchhooks: {text}", log=self.block.log, silent=self.block.silent)
+
+    def _in_scope(self, environment: dict[str, str]) -> bool:
+        by_default = recipe.names_torch(self.block.cfg) or recipe.has_torch_loaded(environment)
+        return self.always or self.settings.covers(self.block.name, by_default)
+
+    @contextmanager
+    def _prepare(self) -> Iterator[None]:
+        """The dependencies are loaded after this step, so the scope is known."""
+        yield
+        with self.supervisor.own_work("the preparation"):
+            if not self._in_scope(dict(os.environ)):
+                return
+            self.audit.search = recipe.roots(os.environ)
+            if self.block.dry_run:
+                self._show_plans()
+                return
+            self._activate()
+            if not (build_option("module_only") or self.block.cfg.get("module_only")):
+                self._check_dependencies()
+
+    def _show_plans(self) -> None:
+        for build, settings in recipe.stated_builds(self.block.cfg):
+            for change in prepare(build, settings).describe():
+                self.block.dry_run_msg("%s", plain(f"torchhooks: {build.name}: would {change}"))
+        self.block.dry_run_msg(
+            "torchhooks: would inject CMake targets, run the early checks and audit the installation"
+        )
+
+    def _activate(self) -> None:
+        block = self.block
+        if self._active:  # an iterative build prepares once for each round
+            return
+        self._active = True
+        wrap(block, "init_ext_instances", self._extensions_created)
+        if hasattr(block, "comp_instances"):
+            for _, component in block.comp_instances:
+                self._add_part(component)
+        elif hasattr(block, "comp_cfgs"):  # EasyBuild 4 makes each component only as it installs it
+            for cfg in block.comp_cfgs:
+                cfg.easyblock = partial(self._make_component, cfg.easyblock)
+        else:
+            self._add_part(block)
+
+    def _add_part(self, block: Any) -> None:
+        self.parts.append(
+            Part(
+                block,
+                self.layers if block is self.block else self.layers + recipe.parameter_layers(block.cfg),
+                self.supervisor,
+            )
+        )
+
+    def _make_component(self, easyblock: Any, cfg: Any) -> Any:
+        cfg.easyblock = easyblock
+        component = easyblock(cfg)
+        self._add_part(component)
+        return component
+
+    def _check_dependencies(self) -> None:
+        if not self.settings.check("dependencies"):
+            return
+        environment = future_environment(self.block)
+        direct = [
+            root for name in recipe.dependencies(self.block.cfg, runtime_only=True) if (root := get_software_root(name))
+        ]
+        builds_torch = "torch" in (normal_name(build.name) for build, _ in recipe.stated_builds(self.block.cfg))
+        has_python = "EBROOTPYTHON" in environment or hasattr(self.block, "python_cmd")
+        python = find_python(environment) if has_python else None
+        self.supervisor.check_dependencies(direct, self.audit.search, python, environment, not builds_torch)
+
+    @contextmanager
+    def _extensions_created(self) -> Iterator[None]:
+        yield
+        for extension in self.block.ext_instances:
+            self.adopt_extension(extension)
+
+    def adopt_extension(self, extension: Any) -> None:
+        if hasattr(extension, "torchhooks") or self.block.dry_run or self.settings.mode == "off":
+            return
+        self._active = True
+        layers = self.layers + recipe.extension_layers(self.block.cfg, extension.name)
+        part = extension.torchhooks = Part(extension, layers, self.supervisor)
+        is_current = hasattr(extension, "install_extension")  # EasyBuild 5 renamed these
+        wrap(extension, "pre_install_extension" if is_current else "prerun", self._before_extension)
+        wrap(extension, "post_install_extension" if is_current else "postrun", partial(self._after_extension, part))
+
+    @contextmanager
+    def _before_extension(self) -> Iterator[None]:
+        self.audit.before_extension()
+        yield
+
+    @contextmanager
+    def _after_extension(self, part: Part) -> Iterator[None]:
+        yield
+        self._installed = True
+        part.finish(succeeded=True)
+        with self.supervisor.own_work("the audit"):
+            self.audit.after_extension(part)
+
+    @contextmanager
+    def _sanity_check(self) -> Iterator[None]:
+        """Before EasyBuild's own import check, which would fail without saying why."""
+        with self._reporting_failure():
+            if not self.block.dry_run:
+                self._audit_whole()
+            yield
+
+    def _audit_whole(self) -> None:
+        is_only_check = build_option("sanity_check_only")
+        if not (self._active or is_only_check):  # without a prepare step, only the module can tell the scope
+            return
+        try:
+            environment = installed_environment(self.block)
+        except EasyBuildError as error:
+            if self._in_scope({}) or self._active:
+                self.supervisor.note(f"nothing was audited, because the module does not load: {error.msg}")
+            return
+        if not (self._active or self._in_scope(environment)):
+            return
+        self._active, self._installed = True, not is_only_check
+        with self.supervisor.own_work("the audit"):
+            for part in self.parts:
+                part.finish(succeeded=True)
+            sources = [
+                path for part in self.parts if part.compilation for path in part.compilation.expected_cuda_sources
+            ]
+            self.audit.whole(environment, sources)
+        self._save_in_prefix()
+
+    def _save_in_prefix(self) -> None:
+        if self._installed:
+            self.supervisor.save(os.path.join(self.block.installdir, log_path(ec=self.block.cfg), REPORT_NAME))
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:  # EasyBuild 5's RunShellCmdError is no Exception
+            is_failure = (
+                not isinstance(error, (KeyboardInterrupt, SystemExit)) and type(error).__name__ != "StopException"
+            )
+            for part in self.parts:
+                part.abandon()
+            if is_failure and not self._diagnosed and not self.block.dry_run and (self._active or self._in_scope({})):
+                self._diagnosed = True
+                self._diagnose()
+            raise
+
+    def _diagnose(self) -> None:
+        supervisor, log = self.supervisor, self.block.logfile
+        if supervisor.report.ok:  # otherwise the cause has just been shown
+            try:
+                with open(log, "rb") as stream:
+                    diagnosis = explain(stream, self.settings, "easybuild")
+            except OSError as error:
+                supervisor.note(f"cannot read {log}: {error.strerror}")
+            else:
+                supervisor.report.findings += diagnosis.findings
+                for paragraph in render_report(diagnosis):
+                    self._say(paragraph)
+        self._save_in_prefix()
+        beside_log = f"{os.path.splitext(log)[0]}.{REPORT_NAME}"
+        if supervisor.save(beside_log):
+            self._say(plain(f"the report is in {beside_log}"))

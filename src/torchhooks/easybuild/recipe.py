@@ -1,0 +1,173 @@
+"""What an easyconfig says: its torchhooks settings, its scope, its GPUs and its own variables."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from easybuild.tools.config import build_option
+
+from ..build import Build, normal_name
+from ..cuda.capability import Capability, parse_capabilities
+from ..settings import Settings, load_settings
+
+# The parameters of TorchExtension and TorchBundle, and the settings that they stand for.
+PARAMETERS = {
+    "torchhooks_targets": ("targets", "Further bare link names to give CMake targets, as {name: row}"),
+    "torchhooks_cxx_standard": ("cxx_standard", "Lowest C++ standard for every CMake target, such as 17"),
+    "torchhooks_cuda_cc": ("cuda_cc", "CUDA capabilities to build for, instead of the site's"),
+    "torchhooks_waive": ("waive", "Waivers, as a list of {'code': ..., 'file': ..., 'reason': ...}"),
+}
+_COMMAND_PREFIXES = ("preconfigopts", "prebuildopts", "preinstallopts", "custom_opts")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([A-Z][A-Z0-9_]*)=((?:"[^"]*"|'[^']*'|\\.|[^\s;&"'])*)""")
+_TEMPLATE = re.compile(r"%\((\w+)\)s")
+
+Layers = list[tuple[Any, str]]  # settings, and where they stand
+
+
+@cache
+def site_settings() -> Settings:
+    """Read once: EasyBuild changes folder and environment as it goes."""
+    return load_settings()
+
+
+def _raw(cfg: Any, key: str) -> Any:
+    return cfg.get_ref(key) if key in cfg else None
+
+
+def resolved(cfg: Any, text: object) -> str:
+    """Unlike EasyBuild's own, this leaves a template without a value as it is."""
+    values = cfg.template_values or {}
+    return _TEMPLATE.sub(lambda found: str(values.get(found[1], found[0])), str(text))
+
+
+def _layers(own: Any, parameters: Mapping[str, Any], origin: str) -> Layers:
+    given = {key: parameters[name] for name, (key, _) in PARAMETERS.items() if parameters.get(name) is not None}
+    return [(data, origin) for data in (own, given or None) if data is not None]
+
+
+def recipe_layers(cfg: Any) -> Layers:
+    own = (
+        cfg.parser.get_config_dict(validate=False).get("local_torchhooks") if "local_torchhooks" in cfg.rawtxt else None
+    )
+    return _layers(own, {}, os.path.basename(cfg.path or "the easyconfig")) + parameter_layers(cfg)
+
+
+def parameter_layers(cfg: Any) -> Layers:
+    return _layers(None, {name: _raw(cfg, name) for name in PARAMETERS}, os.path.basename(cfg.path or "the easyconfig"))
+
+
+def extensions_of(cfg: Any) -> list[tuple[str, str, Mapping[str, Any]]]:
+    """Name, version and options of each."""
+    entries = [[entry] if isinstance(entry, str) else list(entry) for entry in _raw(cfg, "exts_list") or ()]
+    return [
+        (resolved(cfg, entry[0]), resolved(cfg, entry[1]) if entry[1:] else "", entry[2] if entry[2:] else {})
+        for entry in entries
+        if entry
+    ]
+
+
+def extension_layers(cfg: Any, name: str) -> Layers:
+    options = next((options for each, _, options in extensions_of(cfg) if each == name), {})
+    return _layers(options.get("torchhooks"), options, f"extension {name}") if isinstance(options, Mapping) else []
+
+
+def layered(layers: Layers) -> Settings:
+    settings = site_settings()
+    for data, origin in layers:
+        settings = settings.layered(data, origin)
+    return settings
+
+
+def check_recipe_settings(cfg: Any) -> None:
+    if "torchhooks" in cfg.rawtxt:
+        layered(
+            recipe_layers(cfg) + [layer for name, _, _ in extensions_of(cfg) for layer in extension_layers(cfg, name)]
+        )
+
+
+def dependencies(cfg: Any, runtime_only: bool = False) -> dict[str, str]:
+    """Names and versions of the direct ones."""
+    named = [each for each in cfg.dependencies() if each["name"] and not (runtime_only and each["build_only"])]
+    return {each["name"]: each["version"] for each in named}
+
+
+def names_torch(cfg: Any) -> bool:
+    parts = [entry[0] for entry in _raw(cfg, "components") or ()] + [name for name, _, _ in extensions_of(cfg)]
+    is_r = "RPackage" in str(_raw(cfg, "exts_defaultclass"))  # R has a package named torch
+    return "torch" in map(normal_name, [cfg["name"], *dependencies(cfg), *([] if is_r else parts)])
+
+
+def has_torch_loaded(environment: Mapping[str, str]) -> bool:
+    """This sees indirect dependencies too."""
+    lists = [
+        value
+        for name, value in environment.items()
+        if name.startswith("EBEXTSLIST") and not name.startswith("EBEXTSLISTR")
+    ]
+    return "EBROOTPYTORCH" in environment or any(re.search(r"(^|,)torch-\d", value) for value in lists)
+
+
+def gpus_for(cfg: Any, layers: Layers) -> Sequence[Capability]:
+    settings = layered(layers)
+    if any("cuda_cc" in data for data, _ in layers):
+        return settings.cuda_cc
+    stated = build_option("cuda_compute_capabilities") or _raw(cfg, "cuda_compute_capabilities")
+    return parse_capabilities(stated or "") or settings.cuda_cc
+
+
+def own_variables(cfg: Any, options: Mapping[str, Any]) -> dict[str, str]:
+    """What the recipe assigns in front of its commands."""
+    variables = {}
+    for key in _COMMAND_PREFIXES:
+        value = options.get(key) or _raw(cfg, key) or ""
+        text = resolved(cfg, value if isinstance(value, str) else " ".join(value))
+        variables.update({name: re.sub(r"""["'\\]""", "", value) for name, value in _ASSIGNMENT.findall(text)})
+    return variables
+
+
+def roots(environment: Mapping[str, str]) -> list[str]:
+    """The loaded modules' prefixes, those that CMake would search first at the front."""
+    found = [value for name, value in environment.items() if name.startswith("EBROOT") and os.path.isabs(value)]
+    order = environment.get("CMAKE_PREFIX_PATH", "").split(":")
+    return sorted(dict.fromkeys(found), key=lambda root: order.index(root) if root in order else len(order))
+
+
+def stated_build(cfg: Any, name: str, version: str, options: Mapping[str, Any], layers: Layers) -> Build:
+    """A build as the easyconfig and the loaded modules state it, before any source is unpacked."""
+    direct, environment = dependencies(cfg), dict(os.environ)
+    bundled_torch = next((version for name, version, _ in extensions_of(cfg) if name == "torch"), None)
+    cuda_version = environment.get("EBVERSIONCUDA") or direct.get("CUDA") or direct.get("CUDAcore")
+    cuda_home = environment.get("EBROOTCUDA") or environment.get("EBROOTCUDACORE")
+    return Build(
+        name,
+        version,
+        "easybuild",
+        environment,
+        prefixes=roots(environment),
+        dependencies=list(direct),
+        own=own_variables(cfg, options),
+        torch_version=environment.get("EBVERSIONPYTORCH") or direct.get("PyTorch") or bundled_torch,
+        gpus=gpus_for(cfg, layers),
+        wants_cuda=True if cuda_version or cuda_home else None,
+        cuda_home=cuda_home or ("$EBROOTCUDA" if cuda_version else None),
+        cuda_version=cuda_version,
+    )
+
+
+def stated_builds(cfg: Any) -> list[tuple[Build, Settings]]:
+    """One for each thing that the easyconfig compiles."""
+    outer = recipe_layers(cfg)
+    parts = [
+        (name, version, options, outer + extension_layers(cfg, name)) for name, version, options in extensions_of(cfg)
+    ]
+    parts += [
+        (entry[0], resolved(cfg, entry[1]), entry[2] if entry[2:] else {}, outer)
+        for entry in _raw(cfg, "components") or ()
+    ]
+    if _raw(cfg, "sources") and not _raw(cfg, "components"):
+        parts.insert(0, (cfg["name"], cfg["version"], {}, outer))
+    return [(stated_build(cfg, *part), layered(part[3])) for part in parts]

@@ -1,0 +1,38 @@
+"""Running our code around the methods of one easyblock instance."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from easybuild.tools.build_log import EasyBuildError
+
+from ..errors import UsageError
+from ..render import plain
+from ..supervisor import BuildStopped
+
+
+def wrap(block: Any, name: str, around: Callable[[], AbstractContextManager[None]]) -> None:
+    """Only this instance changes, so nothing reaches other builds in the same `eb`."""
+    method = getattr(block, name, None)
+    if method is None:
+        return
+
+    @functools.wraps(method)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with as_easybuild_errors(), around():
+            return method(*args, **kwargs)
+
+    setattr(block, name, wrapped)
+
+
+@contextmanager
+def as_easybuild_errors() -> Iterator[None]:
+    try:
+        yield
+    except BuildStopped as stop:
+        raise EasyBuildError("%s", stop) from None
+    except UsageError as error:
+        raise EasyBuildError("torchhooks: %s", plain(str(error))) from None

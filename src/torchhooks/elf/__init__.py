@@ -1,0 +1,1 @@
+"""Bytes to facts: dynamic tables, archives and device code. Nothing here judges."""

@@ -1,0 +1,96 @@
+"""NVIDIA fatbins: which GPU architectures a file holds code for.
+
+The format is unpublished. These layouts agree with cuobjdump on nvcc's output, and a test keeps them so.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from .compression import decompress
+from .header import named_sections, read_header
+from .source import ElfError, Source
+
+_MAGIC = 0xBA55ED50
+_CONTAINER = struct.Struct("<I2xHQ")
+_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")
+_KINDS = {1: "ptx", 2: "cubin"}
+_LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
+_LINKED, _RELOCATABLE = b".nv_fatbin", b"__nv_relfatbin"
+_KERNEL_MARK = {"cubin": b".text.", "ptx": b".entry"}
+_SURELY_HAS_KERNELS = 1 << 16
+# Serves only where an image cannot be unpacked: nvcc's empty images are smaller.
+_LEAST_SIZE_WITH_KERNELS = {"cubin": 2400, "ptx": 90}
+
+
+class Image(NamedTuple):
+    kind: str  # "cubin" or "ptx"
+    number: int  # 90 for sm_90
+    suffix: str  # "", "a" or "f"
+    offset: int
+    stored_size: int
+    size: int
+    codec: str
+
+    def __str__(self) -> str:
+        return f"{'sm' if self.kind == 'cubin' else 'compute'}_{self.number}{self.suffix}"
+
+
+class Container(NamedTuple):
+    """The images made from one source file."""
+
+    images: tuple[Image, ...]
+    relocatable: bool
+
+
+def read_containers(source: Source) -> list[Container]:
+    header = read_header(source)
+    containers = []
+    for name, section in named_sections(source, header) if header else ():
+        if name not in (_LINKED, _RELOCATABLE):
+            continue
+        offset, end = section.offset, section.offset + section.size
+        if end > source.size:
+            raise ElfError("the file ends inside its fatbin")
+        while offset + _CONTAINER.size <= end:
+            magic, header_size, size = source.unpack(_CONTAINER, offset, "fatbin")
+            if magic == 0:  # padding between containers
+                block = source.peek(offset, 1 << 16)
+                offset += max(len(block) - len(block.lstrip(b"\0")), 1)
+                continue
+            if magic != _MAGIC or header_size < _CONTAINER.size or offset + header_size + size > end:
+                raise ElfError(f"its fatbin is damaged at byte {offset}")
+            offset += header_size
+            containers.append(Container(_images(source, offset, offset + size), name == _RELOCATABLE))
+            offset += size
+    return containers
+
+
+def _images(source: Source, offset: int, end: int) -> tuple[Image, ...]:
+    images = []
+    while offset < end:
+        kind, header_size, padded, packed, number, flags, unpacked = source.unpack(_ENTRY, offset, "fatbin")
+        if header_size < _ENTRY.size or offset + header_size + padded > end:
+            raise ElfError(f"its fatbin is damaged at byte {offset}")
+        offset += header_size
+        if kind in _KINDS:
+            suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
+            codec = "zstd" if flags & _ZSTD else "lz4" if flags & _LZ4 else ""
+            stored, size = (min(packed, padded), unpacked) if codec else (padded, padded)
+            images.append(Image(_KINDS[kind], number, suffix, offset, stored, size, codec))
+        offset += padded
+    return tuple(images)
+
+
+def has_kernels(source: Source, container: Container) -> bool:
+    """nvcc emits a container even for a source file with no device code."""
+    for image in sorted(container.images, key=lambda image: -image.size)[:1]:
+        if max(image.size, image.stored_size) >= _SURELY_HAS_KERNELS:
+            return True
+        stored = source.read(image.offset, image.stored_size, "fatbin")
+        data = decompress(image.codec, stored, image.size) if image.codec else stored
+        if data is None:
+            return image.size >= _LEAST_SIZE_WITH_KERNELS[image.kind]
+        return _KERNEL_MARK[image.kind] in data
+    return False

@@ -1,0 +1,76 @@
+"""Bounded reads from a file that nobody vouches for."""
+
+from __future__ import annotations
+
+import os
+import stat
+import struct
+import sys
+from array import array
+from typing import Any
+
+ELF_MAGIC = b"\x7fELF"
+
+
+class ElfError(Exception):
+    """The file cannot be read as what it claims to be."""
+
+
+class NotElfError(ElfError):
+    """The file does not even claim to be ELF."""
+
+
+class Source:
+    """An open regular file. Every read is checked against its real size.
+
+    It uses pread and not mmap, which kills the process when a file shrinks under it.
+    """
+
+    def __init__(self, path: str) -> None:
+        # O_NONBLOCK: opening a FIFO would otherwise wait for a writer.
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            os.close(self._descriptor)
+            raise NotElfError("it is not a regular file")
+        self.size = status.st_size
+        self.identity = (status.st_dev, status.st_ino)
+
+    def __enter__(self) -> Source:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def peek(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes; fewer at the end of the file."""
+        if offset >= self.size:
+            return b""
+        return os.pread(self._descriptor, min(size, self.size - offset), offset)
+
+    def read(self, offset: int, size: int, what: str) -> bytes:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise ElfError(f"the file ends inside its {what}")
+        data = os.pread(self._descriptor, size, offset)
+        if len(data) != size:
+            raise ElfError(f"the file ends inside its {what}")
+        return data
+
+    def unpack(self, layout: struct.Struct, offset: int, what: str) -> tuple[Any, ...]:
+        return layout.unpack(self.read(offset, layout.size, what))
+
+
+def words(typecode: str, data: bytes) -> array[int]:
+    """Little-endian integers in bulk. A stride slice of the result is one column of a table."""
+    values = array(typecode)
+    values.frombytes(data[: len(data) - len(data) % values.itemsize])
+    if sys.byteorder == "big":
+        values.byteswap()
+    return values
+
+
+def string_at(table: bytes, offset: int) -> bytes:
+    end = table.find(b"\0", offset)
+    if end < 0:
+        raise ElfError("a name lies outside its string table")
+    return table[offset:end]

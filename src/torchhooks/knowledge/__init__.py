@@ -1,0 +1,22 @@
+"""What torchhooks knows about other software, as TOML files beside this one."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cache
+from typing import Any
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+TomlError = tomllib.TOMLDecodeError
+parse_toml = tomllib.loads
+
+
+@cache
+def table(name: str) -> dict[str, Any]:
+    with open(os.path.join(os.path.dirname(__file__), f"{name}.toml"), "rb") as file:
+        return tomllib.load(file)

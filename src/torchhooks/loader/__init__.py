@@ -1,0 +1,1 @@
+"""Facts and an environment to what glibc would load and bind. Nothing here judges."""

@@ -1,0 +1,31 @@
+"""ld.so.cache, in the layout of glibc's sysdeps/generic/dl-cache.h."""
+
+from __future__ import annotations
+
+import os
+import struct
+
+from ..elf.source import ElfError, Source, string_at
+
+_MAGIC = b"glibc-ld.so.cache1.1"
+_HEADER = struct.Struct("<20xI24x")
+_ENTRY = struct.Struct("<iII12x")
+_MACHINE_FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03, "ppc64le": 0x0503}
+_LARGEST = 1 << 26
+
+
+def read_cache(path: str, machine: str) -> dict[str, list[str]]:
+    """Soname to paths. Like the loader, this treats a damaged cache as none."""
+    try:
+        with Source(path) as source:
+            data = source.peek(0, _LARGEST)
+        # Before glibc 2.32, a table in an older format comes first.
+        data = data[data.index(_MAGIC) :]
+        (count,) = _HEADER.unpack_from(data)
+        entries: dict[str, list[str]] = {}
+        for flags, name, target in _ENTRY.iter_unpack(data[_HEADER.size : _HEADER.size + count * _ENTRY.size]):
+            if flags == _MACHINE_FLAGS[machine]:
+                entries.setdefault(os.fsdecode(string_at(data, name)), []).append(os.fsdecode(string_at(data, target)))
+    except (OSError, ValueError, struct.error, ElfError):
+        return {}
+    return entries

@@ -1,0 +1,111 @@
+"""The file system as the loader sees it. Each file is opened once and each folder listed once."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from ..elf.dynamic import ElfFile, KnownReferences, read_elf
+from ..elf.source import ElfError, NotElfError, Source
+
+_MOST_LINKS = 40
+
+
+class Unusable(NamedTuple):
+    """A file that exists and is no library for this loader."""
+
+    kind: str  # "denied", "foreign", "not-elf" or "damaged"
+    reason: str
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def read_text(path: str, most: int = 1 << 20) -> str:
+    """The start of a regular file, or nothing."""
+    try:
+        with Source(path) as source:
+            return source.peek(0, most).decode(errors="replace")
+    except (OSError, ElfError):
+        return ""
+
+
+class Files:
+    """All paths are the host's. `root` is where a foreign system image is mounted."""
+
+    def __init__(self, root: str | None = None) -> None:
+        self.root = os.path.realpath(root) if root and os.path.realpath(root) != "/" else None
+        self._by_path: dict[str, ElfFile | Unusable | None] = {}
+        self._by_identity: dict[tuple[int, int], ElfFile | Unusable] = {}
+        self._listings: dict[str, frozenset[str] | None] = {}
+        self._references: KnownReferences = {}
+
+    def in_image(self, path: str) -> str:
+        """Where a path that the audited system names lies on this host."""
+        if self.root is None or not path.startswith("/") or is_within(path, self.root):
+            return path
+        return self.root + path
+
+    def real(self, path: str) -> str:
+        """Like realpath, but an absolute link inside the image stays inside it."""
+        if self.root is None or not is_within(path, self.root):
+            return os.path.realpath(path)
+        done, links = self.root, 0
+        todo = path[len(self.root) :].split("/")
+        while todo and links < _MOST_LINKS:
+            part = todo.pop(0)
+            if part == "..":
+                done = done if done == self.root else os.path.dirname(done)
+            elif part not in ("", "."):
+                try:
+                    target = os.readlink(f"{done}/{part}")
+                except OSError:
+                    done = f"{done}/{part}"
+                    continue
+                links += 1
+                todo[:0] = target.split("/")
+                done = self.root if target.startswith("/") else done
+        return done if not todo else os.path.join(self.root, "too-many-links")
+
+    def openable(self, path: str) -> str:
+        return self.real(path) if self.root else path
+
+    def names(self, folder: str) -> frozenset[str] | None:
+        """What is in `folder`; None if it can be entered but not listed."""
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = frozenset(os.listdir(self.openable(folder)))
+            except PermissionError:
+                self._listings[folder] = None
+            except OSError:
+                self._listings[folder] = frozenset()
+        return self._listings[folder]
+
+    def read(self, path: str) -> ElfFile | Unusable | None:
+        """None if nothing is there. Links to one file give the same object."""
+        if path not in self._by_path:
+            self._by_path[path] = self._read(path)
+        return self._by_path[path]
+
+    def elf(self, path: str) -> ElfFile | None:
+        file = self.read(path)
+        return file if isinstance(file, ElfFile) else None
+
+    def _read(self, path: str) -> ElfFile | Unusable | None:
+        try:
+            with Source(self.openable(path)) as source:
+                if source.identity not in self._by_identity:
+                    file = read_elf(source, self._references)
+                    self._by_identity[source.identity] = file or Unusable("foreign", "it is for another machine")
+                return self._by_identity[source.identity]
+        except NotElfError as error:
+            return Unusable("not-elf", str(error))
+        except ElfError as error:
+            return Unusable("damaged", str(error))
+        except PermissionError:
+            return Unusable("denied", "permission is denied")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            return Unusable("not-elf" if os.path.islink(path) else "denied", (error.strerror or "").lower())

@@ -1,0 +1,82 @@
+"""One particular ld.so: the folders, cache and release that were compiled into it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from functools import cached_property
+
+from ..elf.source import ElfError, Source
+from .cache import read_cache
+from .cpu import cpu_for
+from .files import Files, read_text
+
+STANDARD_LOADERS = {
+    "x86_64": "/lib64/ld-linux-x86-64.so.2",
+    "aarch64": "/lib/ld-linux-aarch64.so.1",
+    "ppc64le": "/lib64/ld64.so.2",
+}
+_LARGEST = 1 << 24
+_LAST_WITH_LEGACY_FOLDERS = (2, 36)
+_FIRST_WITH_HWCAPS = (2, 33)
+
+
+class Glibc:
+    def __init__(self, files: Files, path: str, machine: str) -> None:
+        self.files, self.path, self.machine = files, path, machine
+        try:
+            with Source(files.openable(path)) as source:
+                self._image = source.peek(0, _LARGEST)
+        except (OSError, ElfError):
+            self._image = b""
+        release = re.search(rb"release version (\d+)\.(\d+)", self._image)
+        # ld.so has named its release since 2.33.
+        self.release = (int(release[1]), int(release[2])) if release else (2, 32)
+
+    @cached_property
+    def _compiled_in_folders(self) -> list[str]:
+        runs = re.findall(rb"(?:/[ -~]*lib[ -~]*/\0)+", self._image)
+        folders = max(runs, key=len, default=b"/lib64/\0/usr/lib64/\0/lib/\0/usr/lib/\0")
+        return [os.fsdecode(folder).rstrip("/") for folder in folders.split(b"\0") if folder]
+
+    @cached_property
+    def default_folders(self) -> list[str]:
+        return [self.files.in_image(folder) for folder in self._compiled_in_folders]
+
+    @cached_property
+    def lib_token(self) -> str:
+        """$LIB: the last part of the first default folder, but the last two on Debian."""
+        parts = self._compiled_in_folders[0].split("/")
+        return "/".join(parts[-2:]) if "-linux-" in parts[-1] else parts[-1]
+
+    def _configuration(self, name: str) -> str:
+        found = re.search(rb"\0(/[!-~]*/%s)\0" % re.escape(name.encode()), self._image)
+        return self.files.openable(self.files.in_image(os.fsdecode(found[1]) if found else f"/etc/{name}"))
+
+    @cached_property
+    def cache(self) -> dict[str, list[str]]:
+        return read_cache(self._configuration("ld.so.cache"), self.machine)
+
+    @cached_property
+    def preloads(self) -> list[str]:
+        return re.sub(r"#.*", "", read_text(self._configuration("ld.so.preload"))).replace(":", " ").split()
+
+    @cached_property
+    def subfolders(self) -> list[str]:
+        """What is tried inside each folder before the folder itself, best first."""
+        cpu = cpu_for(self.machine)
+        found = [f"glibc-hwcaps/{level}" for level in cpu.levels if self.release >= _FIRST_WITH_HWCAPS]
+        if self.release <= _LAST_WITH_LEGACY_FOLDERS:
+            choices = itertools.product(*((name, "") for name in ("tls", cpu.platform, *cpu.legacy)))
+            found += ["/".join(filter(None, choice)) for choice in choices if any(choice)]
+        return list(dict.fromkeys(found))
+
+    def cached_paths(self, name: str) -> list[str]:
+        def rank(path: str) -> int:
+            folder = os.path.dirname(path)
+            ranks = (index for index, subfolder in enumerate(self.subfolders) if folder.endswith("/" + subfolder))
+            return next(ranks, -1 if "/glibc-hwcaps/" in path else len(self.subfolders))
+
+        usable = [path for path in self.cache.get(name, ()) if rank(path) >= 0]
+        return [self.files.in_image(path) for path in sorted(usable, key=rank)[:1]]

@@ -1,0 +1,135 @@
+"""A process, loaded as glibc loads one. Unlike glibc, it goes on past a library that is absent."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping
+
+from ..elf.dynamic import ElfFile
+from .files import Files
+from .glibc import STANDARD_LOADERS, Glibc
+from .search import Absent, Loaded, Place, Search, closure
+
+STARTUP = "startup"
+
+
+class Process:
+    def __init__(self, search: Search, path: str, file: ElfFile) -> None:
+        self.search, self.files = search, search.files
+        self.objects: list[Loaded] = []  # in load order
+        self.batches: list[list[Loaded]] = []  # what start-up, then each dlopen, added
+        self._by_name: dict[str, Loaded] = {}
+        self._by_file: dict[ElfFile, Loaded] = {}
+        self.program = self._add(path, Place(path, "program"), file, None, STARTUP)
+        self.program.origin = os.path.dirname(self.files.real(path))
+        if loader := self.files.elf(search.glibc.path):
+            self._add(loader.soname or "ld.so", Place(search.glibc.path, "interpreter"), loader, None, STARTUP)
+        preloaded = [self._preload(name) for name in self._preload_names()]
+        self.global_scope = tuple(self._load_needs([self.program, *filter(None, preloaded)], STARTUP))
+        self._finish(0, self.global_scope)
+
+    def fork(self) -> Process:
+        child = copy.copy(self)
+        child.objects, child.batches = list(self.objects), list(self.batches)
+        child._by_name, child._by_file = dict(self._by_name), dict(self._by_file)
+        return child
+
+    def dlopen(self, path: str, stage: str = "dlopen", globally: bool = False) -> Loaded | Absent:
+        first = len(self.objects)
+        root = self._open(path, Place(path, "dlopen"), None, stage) or Absent(path)
+        if isinstance(root, Loaded):
+            scope = tuple(dict.fromkeys((*self.global_scope, *self._load_needs([root], stage))))
+            self._finish(first, scope)
+            if globally:
+                self.global_scope = scope
+        return root
+
+    def named(self, name: str) -> Loaded | None:
+        return self._by_name.get(name)
+
+    def _finish(self, first: int, scope: tuple[Loaded, ...]) -> None:
+        self.batches.append(self.objects[first:])
+        for loaded in self.objects[first:]:
+            loaded.scope = scope
+
+    def _preload_names(self) -> list[str]:
+        return self.search.environment.get("LD_PRELOAD", "").replace(":", " ").split() + self.search.glibc.preloads
+
+    def _preload(self, name: str) -> Loaded | None:
+        first = len(self.objects)
+        found = self._find(name, self.program, STARTUP)
+        for loaded in self.objects[first:]:
+            loaded.place = Place(loaded.path, "LD_PRELOAD")
+        return found if isinstance(found, Loaded) else None  # the loader ignores a bad preload
+
+    def _load_needs(self, roots: list[Loaded], stage: str) -> list[Loaded]:
+        queue = list(dict.fromkeys(roots))
+        for loaded in queue:
+            if loaded.scope:
+                continue  # an earlier batch loaded it
+            for name in loaded.file.needed:
+                need = loaded.needs[name] = self._find(name, loaded, stage)
+                if isinstance(need, Loaded) and need not in queue:
+                    queue.append(need)
+        return closure(*dict.fromkeys(roots))
+
+    def _find(self, name: str, requester: Loaded, stage: str) -> Loaded | Absent:
+        if "$" in name:
+            name = self.search.expand(name, requester.origin)
+        if name in self._by_name:
+            return self._by_name[name]
+        for place in self.search.places(name, requester, self.program):
+            if found := self._open(name, place, requester, stage):
+                return found
+        return Absent(name)
+
+    def _open(self, name: str, place: Place, parent: Loaded | None, stage: str) -> Loaded | Absent | None:
+        """None means that the search goes on."""
+        file = self.files.read(place.path)
+        if not isinstance(file, ElfFile):
+            return Absent(name, place.path, file.reason) if file and file.kind in ("not-elf", "damaged") else None
+        if file.machine != self.search.glibc.machine:
+            return None
+        if file in self._by_file:
+            return self._by_name.setdefault(name, self._by_file[file])
+        return self._add(name, place, file, parent, stage)
+
+    def _add(self, name: str, place: Place, file: ElfFile, parent: Loaded | None, stage: str) -> Loaded:
+        # $ORIGIN keeps the path as it was found; what is shown is tidied where that means the same file.
+        origin = os.path.dirname(place.path)
+        tidy = os.path.normpath(place.path)
+        if tidy != place.path and self.files.read(tidy) is file:
+            place = place._replace(path=tidy)
+        loaded = Loaded(name, place, file, parent, stage, origin)
+        self.objects.append(loaded)
+        self._by_file[file] = loaded
+        for key in filter(None, (name, file.soname)):
+            self._by_name.setdefault(key, loaded)
+        return loaded
+
+
+class System:
+    """Starts processes in one environment."""
+
+    def __init__(self, files: Files, environment: Mapping[str, str]) -> None:
+        self.files, self.environment = files, environment
+        self._searches: dict[tuple[str, str], Search] = {}
+
+    def search_for(self, machine: str, interpreter: str | None = None) -> Search:
+        key = (machine, interpreter or STANDARD_LOADERS[machine])
+        if key not in self._searches:
+            self._searches[key] = Search(Glibc(self.files, self.files.in_image(key[1]), machine), self.environment)
+        return self._searches[key]
+
+    def has_loader(self, machine: str, interpreter: str | None = None) -> bool:
+        return self.files.elf(self.search_for(machine, interpreter).glibc.path) is not None
+
+    def start(self, path: str, file: ElfFile) -> Process:
+        return Process(self.search_for(file.machine, file.interpreter), path, file)
+
+    def start_host(
+        self, machine: str, needed: tuple[str, ...] = ("libc.so.6",), interpreter: str | None = None
+    ) -> Process:
+        """A stand-in for the unknown program that will load a library."""
+        return self.start("", ElfFile(machine, is_program=True, interpreter=interpreter, needed=needed))

@@ -1,0 +1,128 @@
+"""Chooses the one failure that a log is about."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, BinaryIO, NamedTuple
+
+from ..findings import CODES, ERROR, WARNING, Finding, Site
+from ..knowledge import table
+from ..knowledge.families import Families
+from ..report import Report
+from ..settings import Settings
+from .scan import Line, anchored_lines, unpacked
+from .symbols import judge_symbols
+
+_MOST_SITES = 200
+_LONGEST_QUOTE = 300
+
+
+class Hit(NamedTuple):
+    row: Mapping[str, Any]
+    fields: dict[str, str]
+    text: str
+
+
+@dataclass
+class Suspect:
+    """The best candidate in one stretch of the log, which a success ends."""
+
+    hit: Hit
+    line: int
+    sites: dict[Site, None] = field(default_factory=dict)
+
+
+class _Matcher:
+    def __init__(self) -> None:
+        data = table("logs")
+        self.anchors = sorted({anchor.encode() for row in (data, *data["pattern"]) for anchor in row["anchors"]})
+        self.markers = {name: re.compile(data[name]) for name in ("whole_success", "success", "failure")}
+        self.harmless = re.compile(data["harmless"])
+        self.rows = [(row, re.compile(row["match"]), row["anchors"]) for row in data["pattern"]]
+        self.classify = lru_cache(maxsize=1024)(self._classify)
+
+    def _classify(self, text: str) -> tuple[str, tuple[Hit, ...]]:
+        marker = next((name for name, pattern in self.markers.items() if pattern.search(text)), "")
+        return marker, tuple(self._hits(text))
+
+    def _hits(self, text: str) -> Iterator[Hit]:
+        for row, pattern, anchors in self.rows:
+            found = pattern.search(text) if any(anchor in text for anchor in anchors) else None
+            if found and not self.harmless.search(text[: found.start() + 1]):
+                fields = found.groupdict("")
+                if fields.get("code", CODES[0]) in CODES:
+                    yield Hit(row, fields, text[max(found.start() - _LONGEST_QUOTE // 2, 0) :][:_LONGEST_QUOTE].strip())
+
+
+def explain(stream: BinaryIO, settings: Settings, tool: str = "shell") -> Report:
+    matcher, report = _Matcher(), Report()
+    current: Suspect | None = None
+    confirmed: Suspect | None = None  # a step failed after it
+    outlived: Suspect | None = None  # a step succeeded after it
+    failure: tuple[int, str] | None = None
+    has_failed = False
+    try:
+        for line in anchored_lines(unpacked(stream), matcher.anchors):
+            marker, hits = matcher.classify(line.text)
+            if hit := next((hit for hit in hits if _fits_context(hit, line)), None):
+                current = _better(current, hit, line.number)
+            if marker == "failure":
+                has_failed, failure = True, failure if has_failed else (line.number, line.text[:_LONGEST_QUOTE])
+            elif marker:
+                if current and (has_failed or current.hit.row["rank"] <= 1):
+                    confirmed = current
+                outlived, current, has_failed = current or outlived, None, False
+                if marker == "whole_success":
+                    confirmed = failure = None
+    except OSError as error:
+        report.notes.append(f"the log is damaged: {error}")
+    if current and confirmed and not has_failed and current.hit.row["rank"] > confirmed.hit.row["rank"]:
+        current = None
+    if suspect := current or confirmed:
+        report.findings.append(_finding(suspect, ERROR, settings, tool))
+    elif failure:
+        summary = "the build failed, and torchhooks recognises nothing in the log as the cause"
+        details = (("line", f"{failure[0]}: {failure[1].strip()}"),)
+        advice = "read the lines just above this one"
+        report.findings.append(
+            Finding("build-failure", ERROR, summary, advice, (), details, {"line": failure[0], "certain": False})
+        )
+    elif outlived and outlived.hit.row["rank"] <= 2:
+        report.findings.append(_finding(outlived, WARNING, settings, tool))
+        report.notes.append("a step succeeded after that line, so it may be harmless")
+    else:
+        report.notes.append("torchhooks recognises no failure in this log")
+    return report
+
+
+def _fits_context(hit: Hit, line: Line) -> bool:
+    return "after" not in hit.row or bool(re.search(hit.row["after"], line.before + line.text))
+
+
+def _better(current: Suspect | None, hit: Hit, number: int) -> Suspect:
+    if current is None or hit.row["rank"] < current.hit.row["rank"]:
+        current = Suspect(hit, number)
+    if hit.row is current.hit.row and len(current.sites) < _MOST_SITES:
+        symbol = hit.fields.get("symbol") or hit.fields.get("bare") or hit.fields.get("name", "")
+        if symbol or hit is current.hit:
+            current.sites[Site(hit.fields.get("file", ""), symbol)] = None
+    return current
+
+
+def _finding(suspect: Suspect, severity: str, settings: Settings, tool: str) -> Finding:
+    row, fields, text = suspect.hit
+    if "summary" in row:
+        code, unsure = fields.get("code") or row["code"], row.get("unsure", "")
+        summary, advice = row["summary"].format(**fields)[:_LONGEST_QUOTE], row["fix"].format(**fields)
+    else:
+        symbols = [site.symbol for site in suspect.sites]
+        at_link_time = bool(fields["symbol"] or re.search(r"\b(ld|lld|mold)\b", text))
+        code, summary, advice, unsure = judge_symbols(symbols, at_link_time, Families(settings.families), tool)
+    details = [("line", f"{suspect.line}: {text}")]
+    if unsure:
+        details.append(("note", f"the log alone cannot settle {unsure}; torchhooks audit on the files can"))
+    extra = {"line": suspect.line, "certain": not unsure}
+    return Finding(code, severity, summary, advice, tuple(suspect.sites), tuple(details), extra)

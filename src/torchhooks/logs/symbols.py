@@ -1,0 +1,46 @@
+"""The likeliest cause of undefined symbols that a log names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..knowledge import fixes
+from ..knowledge.families import Families
+
+_STRING_IN_SIGNATURE = re.compile(r"__cxx11|cxx11\]|B5cxx11|^_Z.*(Ss$|RKSs|ESs)|std::string\b")
+
+
+class Verdict(NamedTuple):
+    code: str
+    summary: str
+    fix: str
+    unsure: str
+
+
+def judge_symbols(symbols: Sequence[str], at_link_time: bool, families: Families, tool: str) -> Verdict:
+    symbol = symbols[0]
+    family = next(filter(None, map(families.of_symbol, symbols)), None)
+    only_strings = all(map(_STRING_IN_SIGNATURE.search, symbols))
+    if family and family.name == "torch" and (only_strings or not at_link_time):
+        summary = "an extension was built for another torch release, or another C++ ABI, than the torch that it meets"
+        return Verdict("abi-mismatch", summary, fixes.fix(tool, "rebuild_for_torch"), "which of the two differs")
+    if family and family.loaded_by_torch and not at_link_time:
+        summary = f"the {family.name} that is loaded lacks a symbol, so it is probably an older copy"
+        advice = f"take the older {family.name} out of LD_LIBRARY_PATH, or put the newer one first"
+        return Verdict("shadowed-library", summary, advice, "whether that library is linked at all")
+    if family:
+        unsure = f"whether {family.name} is not linked, or another build of it is"
+        return Verdict("underlinked", f"{family.name} is used but not linked", fixes.link(tool, [], family, {}), unsure)
+    if version := re.search(r"@+(\w[\w.]*)$", symbol):
+        summary = f"a library lacks the symbol version {version[1]}"
+        return Verdict(
+            "library-too-old", summary, "link and load a newer copy of it", "whether a better copy is installed"
+        )
+    if only_strings:
+        summary = "every missing symbol involves std::string, so _GLIBCXX_USE_CXX11_ABI probably differs"
+        advice = "compile both sides with the same -D_GLIBCXX_USE_CXX11_ABI"
+        return Verdict("abi-mismatch", summary, advice, "whether the library is linked at all")
+    advice = "link the library that defines it, or rebuild against the library that is loaded"
+    return Verdict("undefined-symbol", "a symbol is undefined", advice, "which library should define it")

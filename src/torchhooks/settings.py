@@ -1,0 +1,197 @@
+"""Site and recipe settings: reading, checking and layering. docs/settings.md describes the keys."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .cuda.capability import Capability, parse_capabilities
+from .errors import UsageError
+from .findings import CODES
+from .knowledge import TomlError, parse_toml
+
+SCHEMA = 1
+MODES = ("fail", "warn", "off")
+CURES = ("cmake_targets", "gloo", "cuda", "patches")
+STAGES = ("dependencies", "link_lines", "after_link", "audit")
+CXX_STANDARDS = (11, 14, 17, 20, 23, 26)
+PAGE_SIZES = (4096, 16384, 65536)
+
+_SHAPE: dict[str, Any] = {
+    "schema": int,
+    "mode": str,
+    "cuda_cc": object,
+    "cxx_standard": int,
+    "page_size": int,
+    "scope": {"include": [str], "exclude": [str]},
+    "cures": dict.fromkeys(CURES, bool),
+    "checks": dict.fromkeys(STAGES + CODES, bool),
+    "targets": {
+        "*": {
+            "package": str,
+            "target": str,
+            "exports": [str],
+            "pkg_config": str,
+            "library": str,
+            "header": str,
+            "requires": [str],
+            "cxx_standard": int,
+            "cxx_standard_if": str,
+            "static_needs": {"*": str},
+        }
+    },
+    "families": {
+        "*": {
+            "libraries": [str],
+            "namespaces": [str],
+            "prefixes": [str],
+            "requires": [str],
+            "cmake_target": str,
+            "package": {"easybuild": str, "spack": str},
+            "split": bool,
+            "loaded_by_torch": bool,
+        }
+    },
+    "waive": [{"code": str, "file": str, "symbol": str, "reason": str}],
+}
+_KIND_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Waiver:
+    code: str
+    reason: str
+    file: str = ""
+    symbol: str = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    mode: str = "fail"
+    cuda_cc: tuple[Capability, ...] = ()
+    cxx_standard: int | None = None
+    page_size: int | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    cures: Mapping[str, bool] = field(default_factory=dict)
+    checks: Mapping[str, bool] = field(default_factory=dict)
+    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    families: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    waivers: tuple[Waiver, ...] = ()
+
+    def cure(self, name: str) -> bool:
+        return self.mode != "off" and self.cures.get(name, True)
+
+    def check(self, name: str) -> bool:
+        return self.mode != "off" and self.checks.get(name, True)
+
+    def covers(self, name: str, by_default: bool) -> bool:
+        def listed(patterns: Iterable[str]) -> bool:
+            return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+
+        return not listed(self.exclude) and (by_default or listed(self.include))
+
+    def layered(self, data: object, origin: str) -> Settings:
+        """These settings with `data` on top. Tables merge, waivers add up, TORCHHOOKS_MODE beats all."""
+        try:
+            _check_shape(data, _SHAPE, "")
+            assert isinstance(data, Mapping)
+            _check_values(data)
+            cuda_cc = parse_capabilities(data["cuda_cc"]) if "cuda_cc" in data else self.cuda_cc
+        except UsageError as error:
+            raise UsageError(f"{origin}: {error}") from None
+        forced = os.environ.get("TORCHHOOKS_MODE", "").strip().lower()
+        if forced:
+            _check_choice(forced, MODES, "TORCHHOOKS_MODE")
+        return replace(
+            self,
+            mode=forced or data.get("mode", self.mode),
+            cuda_cc=cuda_cc,
+            cxx_standard=data.get("cxx_standard", self.cxx_standard),
+            page_size=data.get("page_size", self.page_size),
+            include=self.include + tuple(data.get("scope", {}).get("include", ())),
+            exclude=self.exclude + tuple(data.get("scope", {}).get("exclude", ())),
+            cures={**self.cures, **data.get("cures", {})},
+            checks={**self.checks, **data.get("checks", {})},
+            targets={**self.targets, **data.get("targets", {})},
+            families={**self.families, **data.get("families", {})},
+            waivers=self.waivers + tuple(Waiver(**row) for row in data.get("waive", ())),
+        )
+
+
+def load_settings(path: str | None = None) -> Settings:
+    path = path or os.environ.get("TORCHHOOKS_CONFIG")
+    if not path:
+        return Settings().layered({}, "the defaults")
+    try:
+        with open(path, "rb") as file:
+            raw = file.read()
+        encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        data = parse_toml(re.sub(r"\r\n?", "\n", raw.decode(encoding)))
+    except OSError as error:
+        raise UsageError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    except TomlError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    return Settings().layered(data, path)
+
+
+def _nearest(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    choices = list(choices)
+    close = difflib.get_close_matches(word.lower(), choices, n=1, cutoff=0.5)
+    return f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(choices)}"
+
+
+def _check_choice(value: object, choices: Iterable[object], where: str) -> None:
+    if value not in choices:
+        raise UsageError(f"{where} cannot be {value!r}; {_nearest(str(value), map(str, choices))}")
+
+
+def _check_shape(value: object, shape: Any, where: str) -> None:
+    if isinstance(shape, dict):
+        if not isinstance(value, Mapping):
+            raise UsageError(f"{where or 'the settings'} must be a table of keys and values, not {value!r}")
+        for key, inner in value.items():
+            path = f"{where}.{key}" if where else str(key)
+            if not isinstance(key, str) or (key not in shape and "*" not in shape):
+                misplaced = "it belongs at the top, above the first [table]" if key in _SHAPE else ""
+                raise UsageError(f"unknown key {path!r}; {misplaced or _nearest(str(key), shape)}")
+            _check_shape(inner, shape.get(key, shape.get("*")), path)
+    elif isinstance(shape, list):
+        if not isinstance(value, (list, tuple)):
+            hint = "; write [[waive]], with two brackets" if where == "waive" else ""
+            raise UsageError(f"{where} must be a list, not {value!r}{hint}")
+        for inner in value:
+            _check_shape(inner, shape[0], where)
+    elif shape is not object and type(value) is not shape:
+        raise UsageError(f"{where} must be {_KIND_NAMES[shape]}, not {value!r}")
+
+
+def _check_values(data: Mapping[str, Any]) -> None:
+    if data.get("schema", SCHEMA) != SCHEMA:
+        raise UsageError(f"schema {data['schema']} is not known to this torchhooks, which reads {SCHEMA}")
+    for key, choices in (("mode", MODES), ("cxx_standard", CXX_STANDARDS), ("page_size", PAGE_SIZES)):
+        if key in data:
+            _check_choice(data[key], choices, key)
+    for number, waiver in enumerate(data.get("waive", ()), start=1):
+        for key in ("code", "reason"):
+            if not waiver.get(key, "").strip():
+                raise UsageError(f"waiver {number} needs a {key}")
+        _check_choice(waiver["code"], CODES, f"the code of waiver {number}")
+    for name, target in data.get("targets", {}).items():
+        for each in (name, *target.get("requires", ())):
+            if not re.fullmatch(r"[\w.+-]+", each, re.ASCII):
+                raise UsageError(f"{each!r} cannot be the name of a CMake target")
+        _check_choice(target.get("cxx_standard", 17), CXX_STANDARDS, f"targets.{name}.cxx_standard")
+    for name, family in data.get("families", {}).items():
+        if not family.get("libraries") or not (family.get("namespaces") or family.get("prefixes")):
+            raise UsageError(f"families.{name} needs libraries, and namespaces or prefixes")

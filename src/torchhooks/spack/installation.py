@@ -1,0 +1,142 @@
+"""Follows one package through its builder's phases."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import spack.builder
+import spack.error
+from spack.util.environment import EnvironmentModifications
+from spack.util.executable import Executable
+
+from ..build import Build
+from ..cuda.sources import cuda_sources
+from ..errors import UsageError
+from ..findings import errors_in
+from ..render import count, plain, render_finding, tally
+from ..report import REPORT_NAME
+from ..settings import Settings, load_settings
+from ..supervisor import BuildStopped, Compilation, Supervisor, find_torch
+from . import specs
+from .recipe import recipe_settings, without_inherited_list
+
+
+def attach(package: Any) -> None:
+    builder = spack.builder.create(package)
+    if "torchhooks" in vars(builder):
+        return
+    installation = builder.torchhooks = Installation(package, builder)
+    phases = list(builder)
+    for phase in phases:
+        phase.execute = partial(installation.run_phase, phase.execute, phase is phases[0], phase is phases[-1])
+
+
+class Installation:
+    def __init__(self, package: Any, builder: Any) -> None:
+        self.package, self.spec, self.builder = package, package.spec, builder
+        self.supervisor: Supervisor | None = None
+        self.compilation: Compilation | None = None
+
+    def run_phase(self, execute: Callable[[], None], is_first: bool, is_last: bool) -> None:
+        try:
+            if is_first:
+                self._start()
+            try:
+                execute()
+            except BaseException:
+                self._finish(succeeded=False)
+                raise
+            if is_last:
+                self._finish(succeeded=True)
+                self._audit()
+        except UsageError as error:
+            raise spack.error.InstallError(f"torchhooks: {plain(str(error))}") from None
+        except BuildStopped as stop:
+            raise spack.error.InstallError(str(stop), self._account()) from None
+
+    def _account(self) -> str:
+        """Spack removes the prefix of a failed install, so the report goes to the stage."""
+        assert self.supervisor
+        path = os.path.join(self.package.stage.path, REPORT_NAME)
+        saved = [f"The report is in {path}"] if self.supervisor.save(path) else []
+        return "\n".join([*map(render_finding, errors_in(self.supervisor.report.findings)), *saved])
+
+    def _start(self) -> None:
+        settings = recipe_settings(load_settings(), self.package)
+        if settings.mode == "off":
+            return
+        supervisor = self.supervisor = Supervisor(
+            settings, "spack", lambda text: print(f"==> torchhooks: {text}", flush=True)
+        )
+        with supervisor.own_work("the preparation"):
+            build = self._describe(settings)
+            direct = specs.prefixes(self.spec.dependencies(deptype=("link", "run")))
+            environment = specs.run_environment(self.spec, has_globals=True)
+            supervisor.check_dependencies(
+                direct, build.prefixes, specs.python_of(self.spec), environment, not build.is_torch
+            )
+            self.compilation = Compilation(supervisor, build, settings)
+            self.compilation.start()
+            os.environ.update(self.compilation.variables)  # the build has a process of its own
+            self._wrap_cmake()
+
+    def _describe(self, settings: Settings) -> Build:
+        spec, source = self.spec, self.package.stage.source_path
+        own = EnvironmentModifications()
+        self.builder.setup_build_environment(own)
+        torch, cuda, gpus = specs.dependency(spec, "py-torch"), specs.dependency(spec, "cuda"), specs.gpus_of(spec)
+        holder = next((each for each in (spec, torch) if each and "cuda" in each.variants), None)
+        wants_cuda = holder.satisfies("+cuda") if holder else bool(gpus or cuda) or None
+        return Build(
+            spec.name,
+            str(spec.version),
+            "spack",
+            without_inherited_list(os.environ, own.group_by_name()),
+            source=source,
+            build_folders=[self.package.stage.path, source],
+            prefixes=specs.build_prefixes(spec),
+            dependencies=[each.name for each in spec.dependencies()],
+            torch=find_torch(specs.python_of(spec), os.environ),
+            torch_version=str(torch.version) if torch else None,
+            gpus=gpus or settings.cuda_cc,
+            wants_cuda=wants_cuda,
+            cuda_home=str(cuda.prefix) if cuda else None,
+            cuda_version=str(cuda.version) if cuda else None,
+            cuda_sources=cuda_sources(source) if wants_cuda is not False else (),
+        )
+
+    def _wrap_cmake(self) -> None:
+        """Spack calls cmake by its full path, through a global of the recipe's module."""
+        session = self.compilation and self.compilation.session
+        for module in {getattr(cls, "module", None) for cls in type(self.package).__mro__} if session else ():
+            real = getattr(module, "cmake", None)
+            if session and isinstance(real, Executable) and real.path != session.wrapper:
+                wrapper = Executable(session.wrapper)
+                wrapper.add_default_env("TORCHHOOKS_CMAKE", real.path)
+                vars(module)["cmake"] = wrapper
+
+    def _finish(self, succeeded: bool) -> None:
+        if self.compilation:
+            self.compilation.finish(succeeded)
+
+    def _audit(self) -> None:
+        supervisor = self.supervisor
+        if supervisor is None:
+            return
+        if supervisor.settings.check("audit"):
+            with supervisor.own_work("the audit"):
+                request = replace(
+                    specs.audit_request(self.spec, supervisor.settings, has_globals=True),
+                    build_folders=[self.package.stage.path],
+                    cuda_sources=self.compilation.expected_cuda_sources if self.compilation else (),
+                )
+                report = supervisor.audit(request)
+                supervisor.report.checked = report.checked
+                supervisor.judge(report.findings)
+                supervisor.point_out_unused_waivers(supervisor.settings.waivers)
+                supervisor.say(f"{count(report.checked, 'ELF file')} checked: {tally(supervisor.report.findings)}")
+        supervisor.save(os.path.join(self.spec.prefix, ".spack", REPORT_NAME))

@@ -1,0 +1,38 @@
+"""What a Spack recipe says, from plain values. This module does not need Spack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..cuda.capability import Capability, parse_capabilities
+from ..cuda.plan import ARCH_LIST
+from ..settings import Settings
+
+_NOT_THE_USERS = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")
+
+
+def recipe_settings(site: Settings, package: Any) -> Settings:
+    """`package` may lack the mixin."""
+    origin = f"the recipe of {package.name}"
+    own = {"targets": getattr(package, "torchhooks_targets", {}), "waive": getattr(package, "torchhooks_waive", ())}
+    return site.layered(getattr(package, "torchhooks_settings", {}), origin).layered(own, origin)
+
+
+def gpus_from(*cuda_arches: Iterable[str]) -> tuple[Capability, ...]:
+    """The first of the `cuda_arch` values that names a GPU."""
+    named = ([arch for arch in arches if arch != "none"] for arches in cuda_arches)
+    return parse_capabilities(next(filter(None, named), []))
+
+
+def without_inherited_list(environment: Mapping[str, str], set_by_recipe: Iterable[str]) -> dict[str, str]:
+    """py-torch's run environment hands its own list, unvalidated and without PTX, to every dependent."""
+    return {name: value for name, value in environment.items() if name != ARCH_LIST or name in set_by_recipe}
+
+
+def clean_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """What is left when build dependencies, views and the installing shell have no say in loading."""
+    return {
+        **{name: value for name, value in environment.items() if name not in _NOT_THE_USERS},
+        "PYTHONNOUSERSITE": "1",
+    }
