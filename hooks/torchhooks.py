@@ -1,24 +1,18 @@
 """The file for `eb --hooks`. The hooks themselves are in the torchhooks package."""
 
-import importlib.machinery
-import importlib.util
+import importlib
 import os
 import sys
 
 
 def _import_package() -> None:
     # `eb` puts the working folder on sys.path, where this file would be found instead of the package.
-    if hasattr(sys.modules.get("torchhooks"), "__path__"):
-        return
-    here = os.path.dirname(os.path.abspath(__file__))
-    beside = [os.path.dirname(os.path.dirname(os.path.dirname(here)))] if "/_shipped/" in here else []
-    for folder in [*sys.path, *beside]:
-        spec = importlib.machinery.PathFinder.find_spec("torchhooks", [folder])
-        if spec and spec.loader and spec.submodule_search_locations and spec.origin:
-            sys.modules["torchhooks"] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules["torchhooks"])
-            return
-    raise ImportError("No module named 'torchhooks'")
+    whole_path = sys.path[:]
+    sys.path[:] = [folder for folder in whole_path if not os.path.isfile(os.path.join(folder, "torchhooks.py"))]
+    try:
+        importlib.import_module("torchhooks")
+    finally:
+        sys.path[:] = whole_path
 
 
 try:

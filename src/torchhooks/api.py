@@ -37,7 +37,7 @@ def audit(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Report:
     """Audits files or trees as `torchhooks audit` does. Raises UsageError for a bad path or bad settings."""
-    settings = load_settings(config and os.fspath(config))
+    settings = load_settings(os.fspath(config) if config else None)
     if cuda_cc is not None and not isinstance(cuda_cc, str):
         cuda_cc = ",".join(map(str, cuda_cc))
     gpus = settings.cuda_cc if cuda_cc is None else parse_capabilities(cuda_cc)

@@ -18,7 +18,8 @@ def audit_each(requests: Mapping[str, Request], settings: Settings) -> Report:
         return Report(notes=["nothing was audited: the settings switch the audit off"])
     used: set[Waiver] = set()
     found: dict[tuple[str, str], list[Finding]] = {}
-    rows, checked = [], 0
+    rows: list[dict[str, object]] = []
+    checked = 0
     for label, request in requests.items():
         if rows:
             gc.collect()  # the last tree's symbol tables hang in cycles

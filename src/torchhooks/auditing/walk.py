@@ -5,10 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-# Opening a file is the dear part on a network file system. Anything not listed here is opened.
-_NEVER_ELF = frozenset(
-    ["py", "pyc", "pyi", "pyx", "pxd", "pxi", "typed", "h", "hh", "hpp", "hxx", "cuh", "inc", "inl", "ipp", "tcc", "c", "cc", "cpp", "cxx", "f", "f90", "pyf", "mod", "a", "o", "la", "pc", "cmake", "txt", "md", "rst", "html", "css", "js", "map", "json", "jsonl", "yaml", "yml", "toml", "cfg", "ini", "xml", "csv", "tsv", "pth", "proto", "td", "in", "tmpl", "jinja", "png", "jpg", "jpeg", "gif", "svg", "ico", "pdf", "ttf", "otf", "woff", "woff2", "wav", "gz", "bz2", "xz", "zip", "tar", "whl", "npy", "npz", "pkl", "mat", "pt", "bc", "ptx", "cubin", "qml", "qm", "mo", "po", "tcl", "msg", "enc", "pl", "pm", "lua", "sh", "log", "eb", "patch", "debug"]
-)
+from ..knowledge import table
+
+_NEVER_ELF = frozenset(table("libraries")["files"]["never_elf"].split())
 _NO_ELF_BELOW = ("__pycache__", ".dist-info", ".egg-info", ".git")
 
 

@@ -22,7 +22,7 @@ def check(context: Context, path: str, file: ElfFile, page_size: int | None) -> 
     finding = Finding(
         "page-alignment",
         ERROR if page_size and file.page_alignment < page_size else WARNING,
-        f"{short(path)} is aligned to {file.page_alignment} bytes, so an {file.machine} kernel with 64K pages cannot load it",
+        f"{short(path)} is aligned to {file.page_alignment} bytes, too little for {file.machine} with 64K pages",
         fix(context.tool, "link_flag", flag="-Wl,-z,max-page-size=65536"),
         (Site(path),),
     )

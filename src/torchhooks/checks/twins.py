@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -84,7 +83,7 @@ def find_twins(references: Sequence[Reference], libraries: Iterable[Exports]) ->
 
 
 def _distance(twin: Twin) -> tuple[bool, int]:
-    return twin.kind == "signature", -len(os.path.commonprefix([twin.reference.text, twin.symbol]))
+    return twin.kind == "signature", -sum(a == b for a, b in zip(twin.reference.text, twin.symbol))
 
 
 def _kind(needed: str, offered: str) -> str:

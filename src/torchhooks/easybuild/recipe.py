@@ -62,7 +62,9 @@ def parameter_layers(cfg: Any) -> Layers:
 
 def extensions_of(cfg: Any) -> list[tuple[str, str, Mapping[str, Any]]]:
     """Name, version and options of each."""
-    entries = [[entry] if isinstance(entry, str) else list(entry) for entry in _raw(cfg, "exts_list") or ()]
+    entries: list[list[Any]] = [
+        [entry] if isinstance(entry, str) else list(entry) for entry in _raw(cfg, "exts_list") or ()
+    ]
     return [
         (resolved(cfg, entry[0]), resolved(cfg, entry[1]) if entry[1:] else "", entry[2] if entry[2:] else {})
         for entry in entries

@@ -85,6 +85,10 @@ class SymbolTable:
         if self._names and (max(self._names) >= len(strings) or strings[-1]):
             raise ElfError("a symbol's name lies outside the string table")
 
+    @property
+    def is_versioned(self) -> bool:
+        return bool(self._version_indexes)
+
     def is_defined(self, index: int) -> bool:
         return self._sections[index] != 0
 

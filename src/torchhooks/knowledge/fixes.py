@@ -25,8 +25,8 @@ def set_gpus(tool: str, capabilities: str = "8.0,9.0") -> str:
 
 def link(tool: str, providers: Sequence[str], family: Family | None, environment: Mapping[str, str]) -> str:
     names = list(dict.fromkeys(link_name(path) for path in providers)) or list(family.libraries[:1] if family else ())
-    libraries = few([f"lib{name}" for name in names]) + (f" (-l{names[0]})" if len(names) == 1 else "")
-    target = f"; in CMake, {family.cmake_target}" if family and family.cmake_target else ""
+    libraries = few([f"lib{name}" for name in names]) + (f" with -l{names[0]}" if len(names) == 1 else "")
+    target = f" (CMake target: {family.cmake_target})" if family and family.cmake_target else ""
     package = family.package_for(tool) if family else module_of(providers[0], environment) or names[0]
     return fix(tool, "link", libraries=libraries, target=target, package=package)
 

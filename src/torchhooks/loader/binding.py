@@ -22,9 +22,17 @@ def absent_versions(loaded: Loaded) -> list[AbsentVersion]:
         if not isinstance(library, Loaded) or version.weak:
             continue
         # A library without any versions passes this check; glibc only warns.
-        if library.file.defined_versions and version.name not in library.file.defined_versions:
+        defined = library.file.defined_versions
+        if (defined and version.name not in defined) or _aborts(loaded, version, library):
             absent.append(AbsentVersion(version, library))
     return absent
+
+
+def _aborts(loaded: Loaded, version: Version, library: Loaded) -> bool:
+    if library.file.symbols.is_versioned or not loaded.glibc.aborts_on_unversioned:
+        return False
+    references = [reference for reference in loaded.file.references if reference.version == version]
+    return any(next((each for each in loaded.scope if each.file.symbols.binds(r)), None) is library for r in references)
 
 
 class Binder:

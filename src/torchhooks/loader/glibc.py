@@ -31,6 +31,8 @@ class Glibc:
         except (OSError, ElfError):
             self._image = b""
         release = re.search(rb"release version (\d+)\.(\d+)", self._image)
+        # Some releases abort when a versioned symbol is found in its own library, built without any versions.
+        self.aborts_on_unversioned = b"version->filename == NULL" in self._image
         # ld.so has named its release since 2.33.
         self.release = (int(release[1]), int(release[2])) if release else (2, 32)
 

@@ -101,7 +101,7 @@ class Process:
         tidy = os.path.normpath(place.path)
         if tidy != place.path and self.files.read(tidy) is file:
             place = place._replace(path=tidy)
-        loaded = Loaded(name, place, file, parent, stage, origin)
+        loaded = Loaded(name, place, file, parent, stage, origin, self.search.glibc)
         self.objects.append(loaded)
         self._by_file[file] = loaded
         for key in filter(None, (name, file.soname)):

@@ -34,6 +34,7 @@ class Loaded:
     parent: Loaded | None
     stage: str  # "startup", or what loaded it later, such as "import torch"
     origin: str
+    glibc: Glibc
     needs: dict[str, Loaded | Absent] = field(default_factory=dict)
     scope: tuple[Loaded, ...] = ()  # where its symbols are looked up
 

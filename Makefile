@@ -1,0 +1,29 @@
+# Each target sets up what it needs. For another Python: make test PYTHON=python3.9 VENV=.venv39
+export PYTHON ?= python3
+export VENV ?= .venv
+RUN = $(VENV)/bin/python
+
+.PHONY: demo test test-real bench lint setup setup-real
+
+demo: setup
+	$(RUN) examples/demo.py
+
+test: setup
+	$(RUN) -m pytest -n auto -m "not real"
+
+test-real: setup-real
+	$(RUN) -m pytest -n auto -m real
+
+bench: setup-real
+	$(RUN) benchmarks/run.py $(ONLY)
+
+lint: setup
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+setup:
+	@bash scripts/setup
+
+setup-real:
+	@bash scripts/setup real

@@ -1,0 +1,3 @@
+from ._minitext import count_a
+
+__all__ = ["count_a"]

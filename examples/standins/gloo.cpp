@@ -1,0 +1,3 @@
+#include "gloo/barrier.h"
+
+int gloo::barrier(int ranks) { return ranks; }

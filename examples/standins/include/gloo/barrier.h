@@ -1,0 +1,3 @@
+namespace gloo {
+int barrier(int ranks);
+}

@@ -1,0 +1,3 @@
+namespace re2 {
+int CountIgnoringCase(const char* text, char letter);
+}

@@ -1,0 +1,3 @@
+#include "sentencepiece_processor.h"
+
+int sentencepiece::Length(std::string_view text) { return text.size(); }
