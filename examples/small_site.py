@@ -37,7 +37,7 @@ class Site:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("EASYBUILD_", "TORCHHOOKS_", "EBROOT"))}
         self.environment = {
             **inherited,
-            "PATH": f"{os.environ['PATH']}:{LMOD}",
+            "PATH": f"{os.environ['PATH']}:{LMOD}:{Path(eb_python).parent}",  # EasyBuild finds its scripts by `eb`
             "MODULEPATH": str(home / "modules/all"),
             "TMPDIR": str(home / "tmp"),
             "EASYBUILD_PREFIX": str(home),

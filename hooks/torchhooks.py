@@ -21,7 +21,7 @@ try:
 
     chain_hooks(globals())
 except ImportError as error:
-    raise ImportError(
-        f"the Python that runs eb lacks the torchhooks package or a dependency of it ({error}). "
+    sys.exit(  # EasyBuild would show an exception here as a traceback
+        f"ERROR: the Python that runs eb lacks the torchhooks package or a dependency of it ({error}). "
         f"Install it with: {sys.executable} -m pip install /path/to/the/torchhooks/checkout"
-    ) from None
+    )

@@ -41,12 +41,13 @@ def claim(
 
 
 def _losers(context: Context, subject: Subject, loaded: Loaded, winner: Loaded) -> Iterator[Place]:
-    name, process = winner.file.soname or short(winner.name), subject.process
+    process = subject.process
     requesters = [each for each in subject.objects if winner in each.needs.values()]
-    for requester in dict.fromkeys([loaded, *requesters]):
-        yield from process.search.places(name, requester, process.program)
-    for path in context.catalog.copies(name, winner.file.machine, deep=subject.must_load):
-        yield Place(path, "")
+    for name in dict.fromkeys([short(winner.name), winner.file.soname or short(winner.name)]):
+        for requester in dict.fromkeys([loaded, *requesters]):
+            yield from process.search.places(name, requester, process.program)
+        for path in context.catalog.copies(name, winner.file.machine, deep=subject.must_load):
+            yield Place(path, "")
 
 
 def _report(

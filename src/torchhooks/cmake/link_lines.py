@@ -78,6 +78,7 @@ def split_command(text: str, folder: str) -> list[str]:
     """Shell words, with @response files opened."""
     try:
         words = shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
+        words = [word.replace("\\$", "$").replace("\\`", "`") for word in words]  # shlex leaves these in quotes
     except ValueError:
         words = text.split()
     return expand_responses(words, folder)
@@ -133,7 +134,7 @@ def _from_makefiles(project: Project, outputs: set[str]) -> Iterator[LinkLine]:
         if target.kind in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE"):
             words = split_command(read_text(f"{home}/link.txt", _LARGEST), target.folder)
             if "-o" in words[:-1]:
-                output = words.pop(words.index("-o") + 1)
+                output = words[words.index("-o") + 1]
                 yield LinkLine(
                     target, os.path.normpath(os.path.join(target.folder, output)), tuple(words), target.folder
                 )

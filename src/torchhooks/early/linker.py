@@ -67,7 +67,7 @@ def _holds(files: Files, folder: str, name: str) -> bool:
 
 def script_inputs(files: Files, path: str, folders: Sequence[str]) -> list[str]:
     """The files behind a linker script such as libc.so."""
-    listed = _SCRIPT_INPUTS.search(read_text(path, 4096))
-    words = re.findall(r"[^\s(),]+", listed[1]) if listed else []
+    listed = _SCRIPT_INPUTS.search(read_text(path))
+    words = [word.strip('"') for word in re.findall(r'"[^"]*"|[^\s(),]+', listed[1])] if listed else []
     words = [word if word.startswith(("/", "-l")) else f"-l:{word}" for word in words]
     return [each.path for each in inputs(files, words, "/", [os.path.dirname(path), *folders]) if each.path]

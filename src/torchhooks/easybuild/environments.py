@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from easybuild.framework.easyconfig.easyconfig import ActiveMNS
+from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 
-from .recipe import resolved
+from .recipe import resolved, roots
 
 _FOOTER_SETTING = re.compile(r"""(setenv|prepend[_-]path)\W+(\w+)\W+?["' ]([^"'\n)]+)""")
 
@@ -35,6 +36,14 @@ def installed_environment(block: Any) -> dict[str, str]:
         else:
             block.load_fake_module(purge=True)
         return dict(os.environ)
+
+
+def build_dependency_roots(block: Any) -> list[str]:
+    """For when no step has loaded them. They may have been removed since."""
+    with _put_back(block), suppress(EasyBuildError):
+        block.modules_tool.load([each["short_mod_name"] for each in block.cfg.dependencies(build_only=True)])
+        return roots(os.environ)
+    return []
 
 
 def future_environment(block: Any) -> dict[str, str]:

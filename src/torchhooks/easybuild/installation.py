@@ -19,7 +19,7 @@ from ..render import plain, render_report
 from ..report import REPORT_NAME
 from ..supervisor import Supervisor, find_python
 from . import recipe
-from .environments import future_environment, installed_environment
+from .environments import build_dependency_roots, future_environment, installed_environment
 from .part import Part
 from .prefix_audit import PrefixAudit
 from .wrapping import as_easybuild_errors, wrap
@@ -62,14 +62,15 @@ class Installation:
     @contextmanager
     def _prepare(self) -> Iterator[None]:
         """The dependencies are loaded after this step, so the scope is known."""
-        yield
+        try:
+            yield
+        finally:  # a dry run goes on after errors
+            if self.block.dry_run and self._in_scope(dict(os.environ)):
+                self._show_plans()
         with self.supervisor.own_work("the preparation"):
-            if not self._in_scope(dict(os.environ)):
+            if self.block.dry_run or not self._in_scope(dict(os.environ)):
                 return
             self.audit.search = recipe.roots(os.environ)
-            if self.block.dry_run:
-                self._show_plans()
-                return
             self._activate()
             if not (build_option("module_only") or self.block.cfg.get("module_only")):
                 self._check_dependencies()
@@ -174,6 +175,7 @@ class Installation:
         if not (self._active or self._in_scope(environment)):
             return
         self._active, self._installed = True, not is_only_check
+        self.audit.search = self.audit.search or build_dependency_roots(self.block)
         with self.supervisor.own_work("the audit"):
             for part in self.parts:
                 part.finish(succeeded=True)
@@ -212,7 +214,8 @@ class Installation:
                 supervisor.note(f"cannot read {log}: {error.strerror}")
             else:
                 supervisor.report.findings += diagnosis.findings
-                for paragraph in render_report(diagnosis):
+                unknown = ["the log shows none of the faults that torchhooks knows; see EasyBuild's message below"]
+                for paragraph in render_report(diagnosis) if diagnosis.findings else unknown:
                     self._say(paragraph)
         self._save_in_prefix()
         beside_log = f"{os.path.splitext(log)[0]}.{REPORT_NAME}"

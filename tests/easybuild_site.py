@@ -1,0 +1,51 @@
+"""Easyconfigs for the tests that run real `eb`."""
+
+import json
+import sys
+
+import provision
+from lab import write
+from small_site import Site
+from torchhooks.shipped import shipped_path
+
+HOOKS = f"--hooks={shipped_path('hooks')}"
+EASYBLOCKS = f"--include-easyblocks={shipped_path('easyblocks')}/*.py"
+RELEASES = ["5.4", "4.9"]
+
+
+def make_site(home, release="5.4"):
+    if release == "5.4":
+        return Site(home, sys.executable)
+    site = Site(home, provision.easybuild4())
+    site.environment["PYTHONPATH"] = str(provision.CHECKOUT / "src")
+    return site
+
+
+def easyconfig(site, easyblock, name, version="1.0", **parameters):
+    is_python = easyblock.startswith(("Python", "Torch"))
+    defaults = {
+        "easyblock": easyblock,
+        "name": name,
+        "version": version,
+        "homepage": "https://example.org",
+        "description": "a test",
+        "toolchain": {"name": "system", "version": "system"},
+        "dependencies": [("Python", "3")] * is_python + [("PyTorch", "2.6.0")],
+        "sanity_check_paths": {"files": [], "dirs": ["lib"]},
+        **({"use_pip": True, "sanity_pip_check": False} if is_python else {}),
+    }
+    text = "".join(f"{key} = {value!r}\n" for key, value in {**defaults, **parameters}.items())
+    return write(site.home / f"{name}.eb", text)
+
+
+def saved_report(site, name, version="1.0"):
+    return json.loads((site.home / f"software/{name}/{version}/easybuild/torchhooks-report.json").read_text())
+
+
+def assert_built(result):
+    assert result.returncode == 0 and "internal-error" not in result.stdout, result.stdout
+
+
+def assert_stopped(result, code):
+    assert result.returncode != 0 and f"error[{code}]" in result.stdout, result.stdout
+    assert "Traceback" not in result.stdout and "internal-error" not in result.stdout, result.stdout

@@ -1,0 +1,57 @@
+"""Real faults are found, and real healthy installations pass."""
+
+import shutil
+
+import pytest
+
+import provision
+from lab import audit, errors, only_error, run, verdicts
+from provision import DEBIAN_TORCH, call
+from torchhooks.auditing.auditor import Auditor, Request
+from torchhooks.settings import Settings
+
+
+def test_debians_libtorch_cpu_without_gloo(lab):
+    original = (DEBIAN_TORCH / "lib/libtorch_cpu.so").resolve()
+    broken = shutil.copy(original, lab.home)
+    call("patchelf", "--remove-needed", "libgloo.so.0", broken)
+    assert "gloo" in lab.dlopen(broken).stderr
+    finding = only_error(audit(broken), "underlinked")
+    assert len(finding.symbols) == 26 and "gloo" in finding.summary and "-lgloo" in finding.fix
+    assert only_error(audit(lab.home), "underlinked").symbols == finding.symbols
+    assert audit(original).findings == []
+
+
+def test_cusparse_with_an_older_nvjitlink(lab):
+    for requirement in ("nvidia-cusparse-cu12==12.3.1.170", "nvidia-nvjitlink-cu12==12.4.127"):
+        call("cp", "-r", provision.wheel(requirement) / "nvidia", lab.home)
+    old = provision.wheel("nvidia-nvjitlink-cu12==12.1.105") / "nvidia/nvjitlink/lib"
+    cusparse = lab.home / "nvidia/cusparse/lib/libcusparse.so.12"
+    assert "__nvJitLink" in lab.dlopen(cusparse, LD_LIBRARY_PATH=old).stderr
+    for path in (cusparse, lab.home / "nvidia"):
+        message = only_error(audit(path, {"LD_LIBRARY_PATH": old}), "shadowed-library").message
+        assert all(text in message for text in (str(old), f"{lab.home}/nvidia/nvjitlink/lib", "LD_LIBRARY_PATH"))
+    assert lab.dlopen(cusparse).returncode == 0 and audit(lab.home / "nvidia").ok
+
+
+@pytest.mark.parametrize("name", ["cuda_torch", "large_packages", "debian"])
+@pytest.mark.parametrize("names_python", [True, False])
+def test_healthy_installations(name, names_python):
+    tree = DEBIAN_TORCH if name == "debian" else getattr(provision, name)()
+    python = "/usr/bin/python3" if name == "debian" else tree / "bin/python"
+    report = audit(tree, python=python if names_python else None)
+    assert errors(report) == [] and len(report.findings) <= 12 and report.checked > 10
+
+
+def test_the_model_of_import_torch_equals_the_real_one():
+    python, site = provision.cuda_torch() / "bin/python", provision.site_packages(provision.cuda_torch())
+    maps = run(python, "-c", "import torch; print(open('/proc/self/maps').read())").stdout
+    real = {word for word in maps.split() if word.startswith((f"{site}/torch/", f"{site}/nvidia/"))}
+    process = Auditor(Request([], {}, Settings(), str(python))).subjects.python_at(str(site), "x86_64").after_torch
+    modelled = {each.path for each in process.objects if each.path.startswith(str(site))}
+    assert modelled == real and len(real) > 15
+
+
+def test_two_real_openmp_runtimes(lab):
+    module = lab.module("ext.so", "", "-lgomp", "-l:libomp.so.5")
+    assert lab.imports(module) == "" and verdicts(audit(module)) == [("warning", "duplicate-runtime")]

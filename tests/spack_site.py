@@ -1,0 +1,124 @@
+"""A private configuration, store and repository for the `spack` on PATH. Nothing is fetched."""
+
+import hashlib
+import json
+import platform
+import re
+import sys
+import tarfile
+from pathlib import Path
+
+import provision
+from lab import run, write
+from provision import call
+
+
+def version_of(*command):
+    return re.search(r"\d+(\.\d+)+", call(*command))[0]
+
+
+class SpackSite:
+    def __init__(self, home, standins):
+        self.home = home
+        self.release = call("spack", "--version").split()[0]
+        self.is_legacy = self.release.startswith("0.")
+        self.builtin = call(
+            "spack", "python", "-c", "import spack.repo; print(spack.repo.PATH.get_repo('builtin').root)"
+        ).split("\n")[-2]
+        self.repository = home / "spack_repo/trial"
+        self._configure("repo", {"namespace": "trial", **({} if self.is_legacy else {"api": "v2.0"})}, self.repository)
+        # Indexing the builtin repository takes minutes, so the index is kept.
+        cache = provision.CACHE / f"spack-index-{self.release}"
+        self._configure(
+            "config",
+            {
+                "install_tree": {"root": str(home / "store")},
+                "build_stage:": [str(home / "stage")],
+                "misc_cache": str(cache),
+                "source_cache": str(home / "sources"),
+            },
+        )
+        self._configure("bootstrap", {"enable": False})
+        self._configure("mirrors:", {})
+        self.use_repositories(trial=self.repository)
+        self._configure("packages", self._externals(standins))
+        for name in ("re2", "abseil", "gloo"):
+            self.add_package(f"mini-{name}", "BundlePackage", None)
+        if self.is_legacy:
+            self.spack("compiler", "find", "/usr/bin")
+
+    def _configure(self, section, content, folder=None):
+        # JSON is YAML, except that a key ending in a colon, which overrides, is written with two.
+        text = re.sub(r'"(\w+):":', r"\1::", json.dumps({section: content}, indent=1))
+        write((folder or self.home / "config") / f"{section.rstrip(':')}.yaml", text)
+
+    def use_repositories(self, **first):
+        repositories = {**{name: str(path) for name, path in first.items()}, "builtin": self.builtin}
+        self._configure("repos:", list(repositories.values()) if self.is_legacy else repositories)
+
+    def _externals(self, standins):
+        tools = provision.plain_python()
+        found = {
+            "cmake": (version_of("/usr/bin/cmake", "--version"), "/usr"),
+            "gmake": (version_of("make", "--version"), "/usr"),
+            "python": (platform.python_version(), sys.base_prefix),
+            **{f"mini-{name.lower()}": ("1.0", standins / name) for name in ("RE2", "Abseil", "gloo")},
+        }
+        for name in ("pip", "wheel", "setuptools"):
+            found[f"py-{name}"] = (
+                version_of(tools / "bin/python", "-c", f"import {name}; print({name}.__version__)"),
+                tools,
+            )
+        packages = {
+            name: {"externals": [{"spec": f"{name}@{version}", "prefix": str(prefix)}], "buildable": False}
+            for name, (version, prefix) in found.items()
+        }
+        if not self.is_legacy:
+            compilers = {"c": "/usr/bin/gcc", "cxx": "/usr/bin/g++", "fortran": "/usr/bin/gfortran"}
+            spec = f"gcc@{version_of('/usr/bin/gcc', '-dumpfullversion')} languages=c,c++,fortran"
+            packages["gcc"] = {
+                "externals": [{"spec": spec, "prefix": "/usr", "extra_attributes": {"compilers": compilers}}]
+            }
+        return packages
+
+    def add_package(self, name, bases, source, *body, after=""):
+        lines = ["import os", "from spack.package import *", "from torchhooks.spack import TorchHooksMixin"]
+        systems = "spack" if self.is_legacy else "spack_repo.builtin"
+        lines += [
+            f"from {systems}.build_systems.{module} import {names}"
+            for module, names in (
+                ("cmake", "CMakePackage, CMakeBuilder"),
+                ("python", "PythonPackage"),
+                ("bundle", "BundlePackage"),
+            )
+        ]
+        lines.append(f"class {name.title().replace('-', '')}({bases}):")
+        if source:
+            archive = self.home / f"{name}-1.0.tar.gz"
+            with tarfile.open(archive, "w:gz") as packed:
+                packed.add(source, name)
+            checksum = hashlib.sha256(archive.read_bytes()).hexdigest()
+            body = (
+                f"url = {archive.as_uri()!r}",
+                f"version('1.0', sha256={checksum!r})",
+                "depends_on('c', type='build')",
+                "depends_on('cxx', type='build')",
+                *body,
+            )
+        else:
+            body = ("version('1.0')", *body)
+        folder = name if self.is_legacy else name.replace("-", "_")
+        write(
+            self.repository / f"packages/{folder}/package.py",
+            "\n".join([*lines, *(f"    {line}" for line in body), after]),
+        )
+
+    def spack(self, *arguments, **variables):
+        private = {"SPACK_USER_CONFIG_PATH": self.home / "config", "SPACK_USER_CACHE_PATH": self.home / "cache"}
+        result = run("spack", *arguments, cwd=self.home, **private, **variables)
+        result.output = result.stdout + result.stderr
+        return result
+
+    def prefix(self, name):
+        found = list(self.home.glob(f"store/**/{name}-1.0-*/.spack/spec.json"))
+        return Path(found[0]).parent.parent if found else None

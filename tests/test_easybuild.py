@@ -1,0 +1,292 @@
+"""The hooks and easyblocks under real EasyBuild 5.4 and 4.9."""
+
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import provision
+from cmake_project import Project, ops
+from easybuild_site import (
+    EASYBLOCKS,
+    HOOKS,
+    RELEASES,
+    assert_built,
+    assert_stopped,
+    easyconfig,
+    make_site,
+    saved_report,
+)
+from lab import defines, runpath, write
+from small_site import EXAMPLES
+from torchhooks.shipped import shipped_path
+
+RE2 = [("RE2", "1.0"), ("Abseil", "1.0")]
+WITH_GLOO = [("Python", "3"), ("PyTorch", "2.6.0"), ("gloo", "1.0")]
+PROBE = """import json, os, setuptools
+json.dump(dict(os.environ), open({record!r}, "w"))
+setuptools.setup(name={name!r}, version="1.0", py_modules=[{name!r}])
+"""
+both_releases = pytest.mark.parametrize("site", RELEASES, indirect=True)
+
+
+@pytest.fixture
+def site(request, lab, standins):
+    site = make_site(lab.home / "site", getattr(request, "param", "5.4"))
+    site.add_standins(standins, provision.plain_python())
+    site.add_source(EXAMPLES / "minitext")
+    site.add_source(EXAMPLES / "minigloo")
+    return site
+
+
+def add_probe(site, name, *extra_files):
+    """A pure-Python package that writes down the environment of its build."""
+    record = site.home / f"{name}.json"
+    write(site.home / f"probes/{name}/setup.py", PROBE.format(record=str(record), name=name) + "# CUDAExtension\n")
+    for file in (f"{name}.py", *extra_files):
+        write(site.home / f"probes/{name}/{file}", "")
+    site.add_source(site.home / f"probes/{name}")
+    return record
+
+
+def add_cmake_source(site, name, body, *code):
+    Project(site.home / f"projects/{name}", body + "install(TARGETS ops DESTINATION lib)\n", *code)
+    site.add_source(site.home / f"projects/{name}")
+    return [f"{name}-1.0.tar.gz"]
+
+
+def count_a(site, module):
+    return site.python(module, "import minitext; print(minitext.count_a('Banana'))").stdout.strip()
+
+
+@both_releases
+def test_a_bundles_extension_is_broken_without_the_hooks_and_cured_with_them(site):
+    recipe = easyconfig(site, "PythonBundle", "text", builddependencies=RE2, exts_list=[("minitext", "1.0")])
+    assert site.eb(recipe).returncode != 0
+    assert any("undefined symbol: _ZN4absl" in log.read_text() for log in site.home.glob("tmp/*/*.log"))
+    assert_built(site.eb(recipe, HOOKS))
+    assert count_a(site, "text") == "3"
+    report = saved_report(site, "text")
+    assert (report["checked"], report["findings"]) == (1, []) and "re2::re2" in report["changes"][0]
+    for option in ("--module-only", "--skip", "--sanity-check-only"):
+        result = site.eb(recipe, HOOKS, option, "--rebuild")
+        assert_built(result)
+        assert "1 ELF file checked: 0 errors" in result.stdout and "bare link name" not in result.stdout
+
+
+@both_releases
+def test_a_stand_alone_package_from_inside_the_hooks_folder(site):
+    recipe = easyconfig(site, "PythonPackage", "minitext", builddependencies=RE2, sources=["minitext-1.0.tar.gz"])
+    assert_built(site.eb(recipe, "--hooks=torchhooks.py", cwd=Path(shipped_path("hooks")).parent))
+    assert count_a(site, "minitext") == "3"
+
+
+@both_releases
+def test_a_bundles_component(lab, site):
+    options = {"sources": add_cmake_source(site, "part", ops("re2")), "start_dir": "part-1.0", "easyblock": "CMakeMake"}
+    assert_built(
+        site.eb(
+            easyconfig(site, "Bundle", "parts", builddependencies=RE2, components=[("part", "1.0", options)]), HOOKS
+        )
+    )
+    assert lab.dlopen(site.home / "software/parts/1.0/lib/libops.so").returncode == 0
+
+
+@both_releases
+def test_a_bundle_stops_at_its_first_broken_extension(site):
+    later = add_probe(site, "later")
+    recipe = easyconfig(
+        site, "PythonBundle", "b", dependencies=WITH_GLOO, exts_list=[("minigloo", "1.0"), ("later", "1.0")]
+    )
+    result = site.eb(recipe, HOOKS)
+    assert_stopped(result, "underlinked")
+    assert not later.exists() and not site.module_file("b").exists()
+    report = json.loads(Path(re.search(r"the report is in (\S+)", result.stdout)[1]).read_text())
+    assert report["findings"][0]["symbols"] == ["_ZN4gloo7barrierEi"]
+
+
+@both_releases
+def test_cuda_variables_reach_each_extension_and_leak_to_none(site):
+    # A toolkit without nvcc, so that the tables serve. EasyBuild's own check wants cuobjdump.
+    site.add_module("CUDA", "11.7.0", provision.wheel("nvidia-cuda-cuobjdump") / "nvidia/cu13")
+    records = [add_probe(site, name) for name in ("planned", "own", "off")]
+    extensions = [
+        ("planned", "1.0"),
+        ("own", "1.0", {"preinstallopts": "export TORCH_CUDA_ARCH_LIST='7.0 8.0' && "}),
+        ("off", "1.0", {"torchhooks": {"mode": "off"}}),
+    ]
+    cuda = [("CUDA", "11.7.0")]
+    recipe = easyconfig(
+        site, "PythonBundle", "b", builddependencies=cuda, exts_list=extensions, cuda_compute_capabilities=["6.0"]
+    )
+    assert_built(site.eb(recipe, HOOKS, "--cuda-compute-capabilities=9.0,7.0"))
+    planned, own, off = (json.loads(record.read_text()) for record in records)
+    assert (planned["TORCH_CUDA_ARCH_LIST"], planned["CUDAARCHS"], planned["FORCE_CUDA"]) == (
+        "7.0;8.6+PTX",
+        "70-real;86",
+        "1",
+    )
+    assert (own["TORCH_CUDA_ARCH_LIST"], own["CUDAARCHS"]) == ("7.0 8.0", "70-real;80-real")
+    assert not [name for name in off if re.match("TORCH|FORCE_CUDA|CUDAARCHS|CMAKE_TOOLCHAIN", name)]
+    assert "/torchhooks-" not in off["PATH"].replace(str(provision.CACHE), "")
+
+
+def test_without_capabilities_only_a_package_with_cuda_sources_is_refused(site):
+    site.add_module("CUDA", "12.4.0", site.home / "no-nvcc")
+    pure, kernels = add_probe(site, "pure"), add_probe(site, "kernels", "kernel.cu")
+    dependencies = [("Python", "3"), ("PyTorch", "2.6.0"), ("CUDA", "12.4.0")]
+    recipe = easyconfig(
+        site, "PythonBundle", "b", dependencies=dependencies, exts_list=[("pure", "1.0"), ("kernels", "1.0")]
+    )
+    result = site.eb(recipe, HOOKS)
+    assert pure.exists()
+    if not shutil.which("nvidia-smi"):
+        assert_stopped(result, "cuda-arch")
+        assert "--cuda-compute-capabilities" in result.stdout and not kernels.exists()
+
+
+@both_releases
+def test_the_audit_judges_without_build_dependencies(lab, site):
+    site.add_module("Helper", "1.0", lab.library("helper/lib/libhelper.so", defines("help")).parent.parent)
+    sources = add_cmake_source(site, "user", ops("helper"), 'extern "C" int help(); int n = help();')
+    site.add_module("Indirect", "1.0", site.home / "none", 'depends_on("PyTorch/2.6.0")')
+    recipe = easyconfig(
+        site,
+        "CMakeMake",
+        "user",
+        sources=sources,
+        dependencies=[("Indirect", "1.0")],
+        builddependencies=[("Helper", "1.0")],
+    )
+    result = site.eb(recipe, HOOKS, "--disable-rpath")
+    assert_stopped(result, "missing-library")
+    assert "not builddependencies" in result.stdout and not site.module_file("user").exists()
+    assert_built(site.eb(recipe, "--disable-rpath"))
+    assert_stopped(site.eb(recipe, HOOKS, "--sanity-check-only"), "missing-library")
+    assert_built(site.eb(recipe, HOOKS, "--sanity-check-only", TORCHHOOKS_MODE="warn"))
+
+
+@both_releases
+def test_a_broken_dependency_stops_the_build_unless_the_recipe_cures_it(lab, site):
+    tls = '__thread char block[8] __attribute__((tls_model("initial-exec"), aligned(128))); char *f() { return block; }'
+    malloc = lab.library("malloc/libtcmalloc.so", tls + defines("unused"))
+    lab.module("piece/lib/python3/site-packages/_piece.so", "", malloc, runpath(malloc.parent))
+    site.add_module("Piece", "1.0", lab.home / "piece")
+    record = add_probe(site, "probe")
+    common = {"dependencies": [*WITH_GLOO, ("Piece", "1.0")], "exts_list": [("probe", "1.0")]}
+    result = site.eb(easyconfig(site, "PythonBundle", "b", **common), HOOKS)
+    assert_stopped(result, "static-tls")
+    assert "modextravars" in result.stdout and not record.exists()
+    assert_built(
+        site.eb(easyconfig(site, "PythonBundle", "b", **common, modextravars={"LD_PRELOAD": str(malloc)}), HOOKS)
+    )
+
+
+@both_releases
+def test_a_dry_run_shows_the_plan_and_writes_nothing(site):
+    dependencies = [("Python", "3"), ("PyTorch", "2.6.0"), ("CUDA", "12.4.0")]
+    recipe = easyconfig(site, "PythonBundle", "b", dependencies=dependencies, exts_list=[("minitext", "1.0")])
+    result = site.eb(recipe, HOOKS, "-x", "--cuda-compute-capabilities=8.0,9.0")
+    assert_built(result)
+    assert "minitext: would set TORCH_CUDA_ARCH_LIST=8.0;9.0+PTX" in result.stdout
+    assert not (site.home / "software/b").exists()
+
+
+@both_releases
+@pytest.mark.parametrize(("easyblock", "hooks"), [("TorchBundle", []), ("TorchExtension", [HOOKS])])
+def test_the_easyblocks_need_no_hooks_and_do_nothing_twice(site, easyblock, hooks):
+    what = {"exts_list": [("minitext", "1.0")]} if easyblock == "TorchBundle" else {"sources": ["minitext-1.0.tar.gz"]}
+    dependencies = [("Python", "3")] + [("PyTorch", "2.6.0")] * len(hooks)
+    recipe = easyconfig(
+        site,
+        easyblock,
+        "minitext",
+        dependencies=dependencies,
+        builddependencies=RE2,
+        torchhooks_cxx_standard=17,
+        **what,
+    )
+    result = site.eb(recipe, EASYBLOCKS, *hooks)
+    assert_built(result)
+    assert count_a(site, "minitext") == "3"
+    assert len(saved_report(site, "minitext")["changes"]) == 2 and result.stdout.count("ELF file checked") == 1
+
+
+def test_an_extensions_waiver_stays_in_the_report(site):
+    waivers = [{"code": "underlinked", "reason": "the host has it"}, {"code": "cuda-stub", "reason": "stale"}]
+    extension = ("minigloo", "1.0", {"modulename": False, "torchhooks": {"waive": waivers}})
+    recipe = easyconfig(site, "PythonBundle", "b", dependencies=WITH_GLOO, exts_list=[extension])
+    assert_built(site.eb(recipe, HOOKS))
+    findings = saved_report(site, "b")["findings"]
+    assert [(each["severity"], each["code"]) for each in findings] == [
+        ("warning", "unused-waiver"),
+        ("waived", "underlinked"),
+    ]
+    assert_built(site.eb(recipe, HOOKS, "--sanity-check-only"))
+
+
+def test_misspelt_settings_are_refused_before_any_build(site):
+    record = add_probe(site, "probe")
+    good = easyconfig(site, "PythonBundle", "good", exts_list=[("probe", "1.0")])
+    bad = easyconfig(site, "Bundle", "bad", local_torchhooks={"mdoe": "warn"})
+    settings = str(write(site.home / "settings.toml", "[cures]\nglue = false"))
+    for result, nearest in (
+        (site.eb(good, bad, HOOKS), "mode"),
+        (site.eb(good, HOOKS, TORCHHOOKS_CONFIG=settings), "gloo"),
+    ):
+        assert (
+            result.returncode != 0 and f"did you mean '{nearest}'" in result.stdout and "Traceback" not in result.stdout
+        )
+    assert not record.exists()
+
+
+@both_releases
+def test_a_sites_hooks_run_too_and_any_failure_is_explained(site):
+    own = "def pre_fetch_hook(self, *args, **kwargs):\n    print('the site ran')\n"
+    hooks = write(
+        site.home / "hooks.py", own + "from torchhooks.easybuild import chain_hooks\nchain_hooks(globals())\n"
+    )
+    sources = add_cmake_source(site, "old", ops("m"), "#include <string>\nstd::string_view text;")
+    result = site.eb(easyconfig(site, "CMakeMake", "old", sources=sources), f"--hooks={hooks}")
+    assert_stopped(result, "cxx-standard")
+    assert "the site ran" in result.stdout
+
+
+def test_out_of_scope_builds_run_the_same_commands_until_the_settings_include_them(site):
+    body = ops("m", 'execute_process(COMMAND env OUTPUT_FILE "$ENV{EASYBUILD_PREFIX}/seen")')
+    recipe = easyconfig(site, "CMakeMake", "other", sources=add_cmake_source(site, "other", body, ""), dependencies=[])
+
+    def commands_and_variables(*options, **variables):
+        assert_built(site.eb(recipe, "--rebuild", "--debug", *options, **variables))
+        (log,) = site.home.glob("software/other/1.0/easybuild/*.log")
+        commands = re.findall(r"Running (?:shell command|'.*?' shell command).*\n.*", log.read_text())
+        names = set(re.findall(r"^\w+(?==)", (site.home / "seen").read_text(), re.M))
+        shutil.rmtree(site.home / "software")
+        site.module_file("other").unlink()
+        return [re.sub(r"eb-\w+|tmp\w{8}|== .*", "", command) for command in commands], names
+
+    plain = commands_and_variables()
+    assert any("cmake" in command for command in plain[0]) and commands_and_variables(HOOKS) == plain
+    settings = write(site.home / "settings.toml", '[scope]\ninclude = ["oth*"]')
+    assert "TORCHHOOKS_SESSION" in commands_and_variables(HOOKS, TORCHHOOKS_CONFIG=str(settings))[1]
+
+
+def test_two_builds_at_once_share_no_files(site):
+    records = [add_probe(site, name) for name in ("one", "two")]
+    recipes = [easyconfig(site, "PythonBundle", name, exts_list=[(name, "1.0")]) for name in ("one", "two")]
+    with ThreadPoolExecutor() as pool:
+        for result in pool.map(lambda recipe: site.eb(recipe, HOOKS), recipes):
+            assert_built(result)
+    folders = {json.loads(record.read_text())["TORCHHOOKS_SESSION"] for record in records}
+    assert len(folders) == 2 and not any(Path(folder).exists() for folder in folders)
+
+
+def test_the_hooks_file_says_how_to_install_the_missing_package(lab):
+    site = make_site(lab.home / "site", "4.9")
+    result = site.eb(
+        easyconfig(site, "Bundle", "b"), "--hooks=torchhooks.py", cwd=provision.CHECKOUT / "hooks", PYTHONPATH=""
+    )
+    assert result.returncode != 0 and "-m pip install" in result.stdout and "Traceback" not in result.stdout

@@ -1,0 +1,146 @@
+"""The cause of a failure, from logs of real tools where a small input makes them."""
+
+import bz2
+import gzip
+import io
+import random
+import tracemalloc
+
+import pytest
+
+from cmake_project import Project, ops
+from lab import cli, cli_json, defines, run, runpath, uses, write
+from torchhooks.logs.explain import explain
+from torchhooks.settings import Settings
+
+WARNINGS = "a.cpp:1:2: warning: unused variable 'error' [-Werror=unused]\n-- Looking for x - not found\n" * 50
+FAILURE = "ImportError: /x/_C.so: undefined symbol: _ZN4gloo7barrierERNS_14BarrierOptionsE\n"
+
+
+def findings(log):
+    return explain(io.BytesIO(log if isinstance(log, bytes) else log.encode()), Settings()).findings
+
+
+def code_of(log):
+    (finding,) = findings(WARNINGS + log)
+    assert finding.severity == "error" and finding.fix
+    return finding.code
+
+
+def test_real_import_failures(lab):
+    def failure(code, *options, **more):
+        return code_of(lab.imports(lab.module("site/ext.so", code, *options, **more)))
+
+    gone = lab.library("away/libgone.so")
+    assert failure("", gone) == "missing-library"
+    assert failure(uses("plain")) == "undefined-symbol"
+    assert failure("namespace absl { int f(); } int n = absl::f();", cxx=True) == "underlinked"
+    assert failure("namespace c10 { int f(); } int n = c10::f();", cxx=True) == "abi-mismatch"
+    assert failure(uses("__nvJitLinkComplete_12_4")) == "shadowed-library"
+    assert (
+        failure('__thread char b[99999] __attribute__((tls_model("initial-exec"))); char *f() { return b; }')
+        == "static-tls"
+    )
+    versioned = lab.library("dep/libv.so", defines("a"), versions="V2 { a; };")
+    module = lab.module("site/ext.so", uses("a"), versioned, runpath(versioned.parent))
+    lab.library("dep/libv.so", defines("a"), versions="V1 { a; };")
+    assert code_of(lab.imports(module)) == "library-too-old"
+    versioned.write_bytes(b"\x7fELF")
+    assert code_of(lab.imports(module)) == "unreadable-file"
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize(
+    ("links", "code", "expected"),
+    [
+        ("-Wl,-z,defs", "namespace gloo { int f(int); } int n = gloo::f(1);", "underlinked"),
+        ("-Wl,-z,defs -fuse-ld=gold", "#include <string>\nint f(std::string); int n = f({});", "abi-mismatch"),
+        ("nonesuch", "", "missing-library"),
+        ("m", "#include <string>\nstd::string_view text;", "cxx-standard"),
+        ("m", "int n = ;", "build-failure"),
+    ],
+)
+def test_real_build_failures_in_colour(lab, generator, links, code, expected):
+    project = Project(
+        lab.home, ops(links), code, CMAKE_GENERATOR=generator, CXXFLAGS="-fdiagnostics-color=always", CLICOLOR_FORCE=1
+    )
+    assert (
+        code_of(run("sh", "-c", "(cmake -B b && cmake --build b) 2>&1", cwd=project.home, **project.variables).stdout)
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("x.cpp:9:1: fatal error: error writing to /tmp/cc.s: No space left on device", "disk-full"),
+        ("ImportError: libx.so: cannot enable executable stack as shared object requires", "executable-stack"),
+        ("OSError: libx.so: ELF load command alignment not page-aligned", "page-alignment"),
+        ("OMP: Error #15: Initializing libomp.so, but found libiomp5.so already initialized.", "duplicate-runtime"),
+        ("ValueError: Unknown CUDA arch (9.0) or GPU not supported", "cuda-arch"),
+        ("nvcc fatal   : Unsupported gpu architecture 'compute_90'", "cuda-arch"),
+        ("    arch_list[-1] += '+PTX'\nIndexError: list index out of range", "cuda-arch"),
+        ("IndexError: list index out of range", "build-failure"),
+        ("The detected CUDA version (12.1) mismatches the version that was used to compile", "cuda-version"),
+        (
+            "RuntimeError: ('The detected CUDA version (%s) mismatches the version that', '12.1', '11.8')",
+            "cuda-version",
+        ),
+        ("RuntimeError: CUDA error: no kernel image is available for execution on the device", "missing-device-code"),
+        ("RuntimeError: Not compiled with CUDA support", "cpu-only-build"),
+        ("RuntimeError: Error 34: CUDA driver is a stub library", "cuda-stub"),
+        ("ld.lld: error: undefined symbol: absl::lts_20240722::Mutex::Lock()", "underlinked"),
+        ("ld: libx.so: undefined reference to `std::f()@GLIBCXX_3.4.30'", "library-too-old"),
+        ("== torchhooks: error[static-tls]: libtcmalloc.so cannot be loaded", "static-tls"),
+    ],
+)
+def test_failures_that_need_a_gpu_or_another_system(line, code):
+    assert code_of(line + "\n") == code
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lambda data: data.replace(b"\n", b"\r\n")])
+def test_the_line_number_survives_packing_odd_bytes_and_huge_lines(pack):
+    log = WARNINGS.encode() * 100 + b"\xff\x00" * 900_000 + b"\n" + b"x" * 700_000 + b" " + FAILURE.encode()
+    (finding,) = findings(pack(log))
+    assert (finding.code, finding.extra["line"], finding.extra["certain"]) == ("underlinked", 10_002, False)
+
+
+def test_a_failure_is_found_wherever_a_block_ends():
+    chance = random.Random(7)
+    for padding in [(1 << 18) - chance.randrange(4400) for _ in range(150)]:
+        (finding,) = findings("\n" * padding + FAILURE + "\n" * 5000)
+        assert (finding.extra["line"], finding.symbols) == (padding + 1, [FAILURE.split()[-1]])
+
+
+def test_a_truncated_archive_gives_what_it_holds():
+    packed = gzip.compress(FAILURE.encode() + random.Random(1).randbytes(50_000))
+    report = explain(io.BytesIO(packed[:-9000]), Settings())
+    assert report.findings[0].code == "underlinked" and "damaged" in report.notes[0]
+
+
+def test_memory_stays_constant():
+    stream = io.BytesIO(b"x" * 40_000_000)
+    tracemalloc.start()
+    explain(stream, Settings())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8_000_000
+
+
+def test_a_probe_that_the_build_outlived_is_not_the_failure():
+    log = "x.c: undefined reference to `pthread_create'\n-- Configuring done\n"
+    assert [finding.severity for finding in findings(log)] == ["warning"]
+    assert code_of(log + "a.cpp:1:1: error: expected ';'\n") == "build-failure"
+
+
+def test_warnings_are_not_failures(tmp_path):
+    log = WARNINGS + "image.py:13: UserWarning: Failed to load image Python extension: " + FAILURE.partition(": ")[2]
+    result = cli("explain", write(tmp_path / "log", log))
+    assert result.returncode == 0 and "recognises no failure" in result.stdout
+
+
+def test_standard_input_gives_the_audits_json_shape():
+    report = cli_json("explain", "-", stdin=FAILURE * 3)
+    assert report["schema"] == 1 and [(each["code"], each["files"]) for each in report["findings"]] == [
+        ("underlinked", ["/x/_C.so"])
+    ]

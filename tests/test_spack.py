@@ -1,0 +1,115 @@
+"""The mixin, the overlay and the command, under the `spack` on PATH. Its Python must have torchhooks and clingo."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from cmake_project import Project, ops
+from lab import run
+from small_site import EXAMPLES
+from spack_site import SpackSite
+from torchhooks.shipped import shipped_path
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("spack"), reason="no spack on PATH, so the Spack adapter was not tested"
+)
+
+RE2 = ["depends_on('mini-re2')", "depends_on('mini-abseil')"]
+PYTHON_BUILD = ["depends_on('py-setuptools', type='build')", "depends_on('cmake', type='build')"]
+INSTALL = "install(TARGETS ops DESTINATION lib)"
+
+
+@pytest.fixture(scope="module")
+def shared_site(tmp_path_factory, standins):
+    return SpackSite(tmp_path_factory.mktemp("spack"), standins)
+
+
+@pytest.fixture
+def site(shared_site):
+    shared_site.use_repositories(trial=shared_site.repository)
+    return shared_site
+
+
+def install(site, spec):
+    result = site.spack("install", spec)
+    assert result.returncode == 0, result.output
+    return site.prefix(spec.split()[0])
+
+
+def test_a_cmake_package_and_the_audit_command(lab, site):
+    source = Project(lab.home / "source", ops("re2", after=INSTALL)).home
+    site.add_package("plain", "CMakePackage", source, *RE2)
+    own = [
+        "def setup_build_environment(self, env):",
+        "    env.set('OWN', '1')",
+        "@run_after('install')",
+        "def mark(self):",
+        "    touch(self.prefix.marked)",
+    ]
+    site.add_package("cured", "TorchHooksMixin, CMakePackage", source, *RE2, *own)
+    assert "absl" in lab.dlopen(install(site, "plain") / "lib/libops.so").stderr
+    cured = install(site, "cured")
+    assert lab.dlopen(cured / "lib/libops.so").returncode == 0 and (cured / "marked").exists()
+    report = json.loads((cured / ".spack/torchhooks-report.json").read_text())
+    assert (report["checked"], report["findings"]) == (1, []) and "re2::re2" in report["changes"][0]
+
+    broken = site.spack("torchhooks", "audit", "plain")
+    assert broken.returncode == 1 and 'depends_on("abseil-cpp")' in broken.stdout, broken.output
+    assert site.spack("env", "create", "-d", lab.home / "env", "--without-view").returncode == 0
+    assert site.spack("-e", lab.home / "env", "install", "--add", "cured").returncode == 0
+    healthy = site.spack("-e", lab.home / "env", "torchhooks", "audit", "--format", "json")
+    assert healthy.returncode == 0 and any("cured" in row["path"] for row in json.loads(healthy.stdout)["audited"])
+
+
+def test_a_python_extension(site):
+    def import_from(prefix):
+        code = "import minitext; print(minitext.count_a('Banana'))"
+        return run(sys.executable, "-c", code, PYTHONPATH=next(prefix.glob("lib/python*/site-packages")))
+
+    site.add_package("py-plain", "PythonPackage", EXAMPLES / "minitext", *RE2, *PYTHON_BUILD)
+    site.add_package("py-cured", "TorchHooksMixin, PythonPackage", EXAMPLES / "minitext", *RE2, *PYTHON_BUILD)
+    assert "absl" in import_from(install(site, "py-plain")).stderr
+    assert import_from(install(site, "py-cured")).stdout == "3\n"
+
+
+def test_an_undefined_gloo_symbol_leaves_nothing_registered(site):
+    site.add_package(
+        "py-gloo", "TorchHooksMixin, PythonPackage", EXAMPLES / "minigloo", "depends_on('mini-gloo')", *PYTHON_BUILD
+    )
+    result = site.spack("install", "py-gloo")
+    assert result.returncode != 0 and "uses gloo but does not link it" in result.output, result.output
+    assert site.prefix("py-gloo") is None and site.spack("find", "py-gloo").returncode != 0
+
+
+@pytest.mark.parametrize("holder", ["own", "inherited"])
+def test_cuda_arch_reaches_the_build_beside_a_builder_class(lab, site, holder):
+    variant = "variant('cuda_arch', values=any_combination_of('80', '90'))"
+    inherited = ["def setup_run_environment(self, env):", "    env.set('TORCH_CUDA_ARCH_LIST', '8.0;9.0')"]
+    site.add_package("py-torch", "BundlePackage", None, variant, *inherited)
+    record = 'file(WRITE "${CMAKE_INSTALL_PREFIX}/seen" "$ENV{TORCH_CUDA_ARCH_LIST} $ENV{OWN}")'
+    source = Project(lab.home / "source", ops("m", record, INSTALL), "").home
+    builder = (
+        "class CMakeBuilder(CMakeBuilder):\n    def setup_build_environment(self, env):\n        env.set('OWN', 'kept')"
+    )
+    line = variant if holder == "own" else "depends_on('py-torch', type=('build', 'link', 'run'))"
+    site.add_package(holder, "TorchHooksMixin, CMakePackage", source, line, after=builder)
+    prefix = install(site, f"{holder} {'' if holder == 'own' else '^py-torch'} cuda_arch=80,90")
+    assert (prefix / "seen").read_text() == "8.0;9.0+PTX kept"
+
+
+def test_the_overlay(site):
+    if site.is_legacy:
+        pytest.skip("the overlay needs Spack 1.0 or later")
+    site.use_repositories()
+    overlay = shipped_path("spack-repo")
+    assert site.spack("repo", "add", overlay).returncode == 0
+    names = sorted(name.replace("_", "-") for name in os.listdir(Path(overlay, "packages")) if name[0] != "_")
+    code = f"import spack.repo; print([spack.repo.PATH.get_pkg_class(n).__mro__[1].__name__ for n in {names}])"
+    result = site.spack("python", "-c", code)
+    assert result.stdout.strip() == str(["TorchHooksMixin"] * len(names)), result.output
+    result = site.spack("spec", "-N", "py-torchtext")
+    assert "torchhooks.py-torchtext" in result.stdout and "torchhooks.py-torch@" in result.stdout, result.output
