@@ -115,7 +115,7 @@ class SpackSite:
 
     def spack(self, *arguments, **variables):
         private = {"SPACK_USER_CONFIG_PATH": self.home / "config", "SPACK_USER_CACHE_PATH": self.home / "cache"}
-        result = run("spack", *arguments, cwd=self.home, **private, **variables)
+        result = run("spack", "-C", self.home / "config", *arguments, cwd=self.home, **private, **variables)
         result.output = result.stdout + result.stderr
         return result
 

@@ -9,7 +9,7 @@ import pytest
 from lab import audit, defines, only_error, rpath, runpath, uses, verdicts, write
 
 ABSEIL = "namespace absl {{ inline namespace lts_{0} {{ int Hash(int){1} }} }}\n"
-TLS = '__thread char block[{}] __attribute__((tls_model("initial-exec"), aligned({}))); char *get(void) {{ return block; }}'
+TLS = '__thread char b[{}] __attribute__((tls_model("initial-exec"), aligned({}))); char *get() {{ return b; }}'
 
 
 def broken(lab, module, code, variables=None, **options):

@@ -106,7 +106,7 @@ def test_the_overlay(site):
         pytest.skip("the overlay needs Spack 1.0 or later")
     site.use_repositories()
     overlay = shipped_path("spack-repo")
-    assert site.spack("repo", "add", overlay).returncode == 0
+    assert site.spack("repo", "add", "--scope", "user", overlay).returncode == 0
     names = sorted(name.replace("_", "-") for name in os.listdir(Path(overlay, "packages")) if name[0] != "_")
     code = f"import spack.repo; print([spack.repo.PATH.get_pkg_class(n).__mro__[1].__name__ for n in {names}])"
     result = site.spack("python", "-c", code)

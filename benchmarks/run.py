@@ -1,0 +1,19 @@
+"""The benchmarks of docs/figures.md. Name some to run only those: `make bench ONLY="audit explain"`."""
+
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+sys.path += [str(CHECKOUT / "tests"), str(CHECKOUT / "examples")]
+DEFAULT = ["audit", "fatbin", "explain", "targets"]
+SLOW = ["projects", "easyconfigs"]
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or DEFAULT:
+        if name not in DEFAULT + SLOW:
+            sys.exit(f"there is no benchmark {name}; the choices are {', '.join(DEFAULT + SLOW)}")
+        print(f"\n== {name}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            importlib.import_module(f"bench_{name}").main(Path(scratch))
