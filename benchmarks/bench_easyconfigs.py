@@ -1,8 +1,9 @@
-"""Parses, with the hooks on, every EasyBuild easyconfig that names PyTorch and 500 others, and plans those in scope.
+"""Parses, with the hooks on, every EasyBuild easyconfig that depends on PyTorch, and 500 others.
 
 No module is loaded and no source is unpacked, so each build is taken to have CUDA sources: the worst case.
 """
 
+import functools
 import os
 import random
 import re
@@ -12,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from small_site import LMOD
+from torchhooks.cuda.plan import ARCH_LIST
 from torchhooks.findings import errors_in
 from torchhooks.prepare import prepare
 from torchhooks.shipped import shipped_path
@@ -29,23 +31,37 @@ def main(scratch):
     set_up_configuration(
         args=[*options, "--ignore-osdeps", "--silence-deprecation-warnings=easyconfig,toolchain"], silent=True
     )
-    paths = sorted(Path(sys.prefix).glob("easybuild/easyconfigs/?/*/*.eb"))
-    mentions = [path for path in paths if re.search(r"""['"](PyTorch[\w-]*|torch\w*)['"]""", path.read_text())]
-    others = random.Random(1).sample(sorted(set(paths) - set(mentions)), 500)
-    counts = Counter()
-    for path in mentions + others:
-        cfg = EasyConfig(str(path), validate=False)
-        before = repr(cfg.asdict())
-        hooks.parse_hook(cfg)
-        in_scope = recipe.names_torch(cfg)
-        counts["name PyTorch directly" if in_scope else "do not"] += 1
-        notes = set()
-        for build, settings in recipe.stated_builds(cfg) if in_scope or path in mentions else ():
-            findings = prepare(replace(build, cuda_sources=["assumed.cu"]), settings).cuda.findings
-            notes |= {f"{build.name}: {finding.summary}" for finding in errors_in(findings)}
+    texts = {path: path.read_text() for path in sorted(Path(sys.prefix).glob("easybuild/easyconfigs/?/*/*.eb"))}
+    parse = functools.cache(lambda path: EasyConfig(str(path), validate=False))
+
+    # Parsing all takes a quarter of an hour, so only files that mention a name in scope are asked.
+    in_scope, modules, names = set(), set(), {"PyTorch", "torch"}
+    while names:
+        mention = re.compile(rf"""['"]({"|".join(map(re.escape, names))})['"]""")
+        asked = [path for path, text in texts.items() if path not in in_scope and mention.search(text)]
+        found = [
+            path
+            for path in asked
+            if recipe.names_torch(parse(path))
+            or modules & {each["full_mod_name"] for each in parse(path).dependencies()}
+        ]
+        in_scope.update(found)
+        modules |= {parse(path).full_mod_name for path in found}
+        names = {parse(path).name for path in found}
+
+    counts = Counter({"in scope": len(in_scope)})
+    for path in sorted(in_scope):
+        for build, settings in recipe.stated_builds(parse(path)):
+            own = {ARCH_LIST: recipe.copied_list(parse(path))} if build.name == "PyTorch" else {}
+            build = replace(build, cuda_sources=["assumed.cu"], own={**own, **build.own})
+            findings = prepare(build, settings).cuda.findings
             counts["plans"] += 1
             counts["plans with a warning"] += any(finding.severity == "warning" for finding in findings)
-        counts["changed"] += repr(cfg.asdict()) != before
-        for note in sorted(notes):
-            print(f"refused: {path.name}: {note}", flush=True)
+            for finding in errors_in(findings):
+                counts["refused"] += 1
+                print(f"refused: {path.name}: {finding.summary}")
+    for path in random.Random(1).sample(sorted(texts.keys() - in_scope), 500):
+        before = repr(parse(path).asdict())
+        hooks.parse_hook(parse(path))
+        counts["others unchanged"] += repr(parse(path).asdict()) == before and not recipe.names_torch(parse(path))
     print(dict(counts))

@@ -22,6 +22,4 @@ def main(scratch):
             start += 10_000
         file.write(FAILURE)
     grep, ours = medians(["grep", "-ci", "error", log], [*TORCHHOOKS, "explain", log], runs=1)
-    print(
-        f"explain {ours.seconds:.1f} s, {ours.megabytes:.0f} MB, exit {ours.status}; grep {grep.seconds:.1f} s"
-    )
+    print(f"explain {ours.seconds:.1f} s, {ours.megabytes:.0f} MB, exit {ours.status}; grep {grep.seconds:.1f} s")

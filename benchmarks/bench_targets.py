@@ -20,5 +20,5 @@ def main(scratch):
         ours = once([*TORCHHOOKS, "run", "--", "cmake", "-B", f"checked {generator}"], project.home, **variables)
         print(
             f"{generator}: cmake {plain.seconds:.1f} s,",
-            f"torchhooks adds {ours.seconds - plain.seconds:.1f} s, exit {ours.status}"
+            f"torchhooks adds {ours.seconds - plain.seconds:.1f} s, exit {ours.status}",
         )

@@ -10,6 +10,7 @@ from torchhooks import UsageError
 from torchhooks.build import Build
 from torchhooks.cuda.capability import parse_capabilities, spell
 from torchhooks.cuda.plan import plan_cuda
+from torchhooks.cuda.sources import cuda_sources
 from torchhooks.loader.python import Torch
 
 
@@ -115,3 +116,14 @@ def test_a_recipes_own_list_is_kept_and_validated(build, own, severity):
 def test_pytorchs_own_list_goes_by_its_cmake(build, version, accepted):
     build = replace(build, name="PyTorch", version=version, own={"TORCH_CUDA_ARCH_LIST": "8.6;9.0a;"})
     assert (verdicts(build) == []) == accepted
+
+
+@pytest.mark.parametrize(
+    ("setup", "compiles"), [("setup(package_data={'': ['*.cu']})", False), ("CUDAExtension()", True)]
+)
+def test_cuda_sources_count_only_if_the_build_compiles_them(tmp_path, setup, compiles):
+    write(tmp_path / "tests/test.cu", "")
+    write(tmp_path / "setup.py", setup)
+    assert cuda_sources(str(tmp_path)) == []
+    write(tmp_path / "csrc/kernel.cu", "")
+    assert bool(cuda_sources(str(tmp_path))) == compiles

@@ -290,3 +290,13 @@ def test_the_hooks_file_says_how_to_install_the_missing_package(lab):
         easyconfig(site, "Bundle", "b"), "--hooks=torchhooks.py", cwd=provision.CHECKOUT / "hooks", PYTHONPATH=""
     )
     assert result.returncode != 0 and "-m pip install" in result.stdout and "Traceback" not in result.stdout
+
+
+def test_torchvisions_easyblock_gets_the_planned_list(site):
+    site.add_module("CUDA", "11.7.0", provision.wheel("nvidia-cuda-cuobjdump") / "nvidia/cu13")
+    record = add_probe(site, "torchvision")
+    recipe = easyconfig(
+        site, "PythonBundle", "b", builddependencies=[("CUDA", "11.7.0")], exts_list=[("torchvision", "1.0")]
+    )
+    assert_built(site.eb(recipe, HOOKS, "--cuda-compute-capabilities=8.0,9.0", "--skip-sanity-check"))
+    assert json.loads(record.read_text())["TORCH_CUDA_ARCH_LIST"] == "8.0;8.6+PTX"

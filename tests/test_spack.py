@@ -89,7 +89,7 @@ def test_an_undefined_gloo_symbol_leaves_nothing_registered(site):
 def test_cuda_arch_reaches_the_build_beside_a_builder_class(lab, site, holder):
     variant = "variant('cuda_arch', values=any_combination_of('80', '90'))"
     inherited = ["def setup_run_environment(self, env):", "    env.set('TORCH_CUDA_ARCH_LIST', '8.0;9.0')"]
-    site.add_package("py-torch", "BundlePackage", None, variant, *inherited)
+    site.add_package("py-torch", "BundlePackage", None, "version('2.6.0')", variant, *inherited)
     record = 'file(WRITE "${CMAKE_INSTALL_PREFIX}/seen" "$ENV{TORCH_CUDA_ARCH_LIST} $ENV{OWN}")'
     source = Project(lab.home / "source", ops("m", record, INSTALL), "").home
     builder = (

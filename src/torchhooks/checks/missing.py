@@ -61,26 +61,21 @@ def _report_missing(context: Context, subject: Subject, loaded: Loaded, name: st
         )
         return
     family = context.families.of_library(name)
-    rows = []
+    package = family.package_for(context.tool) if family else ""
+    # Libraries of one folder, or of one family, go missing together.
+    cause = os.path.dirname(found) if found else package or name
     if found:
-        rows.append(("exists", f"{found}, which is not on the search path"))
-        folder = os.path.dirname(found)
-        holder = next((each for each in ancestry(loaded) if folder in _run_path(subject, each)), None)
-        if holder:
-            rows.append(
-                ("note", f"it is on the run path of {short(holder.path)}, which {short(loaded.path)} does not inherit")
-            )
-        advice = _reach(context, loaded, found, family.package_for(context.tool) if family else "")
-    elif family and family.name == "torch" and subject.root.stage != STARTUP:
-        advice = fix(context.tool, "provide", library=name, hint=f" ({family.package_for(context.tool)}, built alike)")
-        rows.append(
-            ("note", "`import torch` does not load it: torch is not on this Python's path, or is another build")
-        )
+        rows = [("exists", f"{found}, which is not on the search path")]
+        if holder := next((each for each in ancestry(loaded) if cause in _run_path(subject, each)), None):
+            rows.append(("note", f"{short(loaded.path)} does not inherit the run path of {short(holder.path)}"))
+        advice = _reach(context, loaded, found, package)
     else:
-        hint = f" ({family.package_for(context.tool)})" if family else ""
-        advice = fix(context.tool, "provide", library=name, hint=hint)
+        rows = [("lacks", name)]
+        advice = fix(context.tool, "provide", library=name, hint=f" ({package})" if package else "")
+        if family and family.name == "torch" and subject.root.stage != STARTUP:
+            rows.insert(0, ("note", "torch is not on this Python's path, or is another build than this file's"))
     summary = f"{short(loaded.path)} needs {name}, which is not found"
-    context.causes.add(name, Finding("missing-library", ERROR, summary, advice, sites, tuple(rows)))
+    context.causes.add(cause, Finding("missing-library", ERROR, summary, advice, sites, tuple(rows)), keep_details=True)
 
 
 def _run_path(subject: Subject, loaded: Loaded) -> list[str]:

@@ -19,7 +19,7 @@ def check(context: Context, subject: Subject) -> None:
             continue
         if overflow.too_aligned:
             problem = f"is aligned to {tls.alignment} bytes, and dlopen allows {overflow.alignment}"
-            cure = set_variable(context.tool, "LD_PRELOAD", library.path)
+            cure = set_variable(context.tool, "LD_PRELOAD", library.path.removeprefix(context.files.root or ""))
         else:
             problem = f"takes {tls.size} bytes, and dlopen has at most {overflow.free} left"
             cure = set_variable(context.tool, "GLIBC_TUNABLES", f"{OPTIONAL_TUNABLE}={overflow.optional_needed}")

@@ -11,6 +11,7 @@ from ..cuda.capability import parse_capabilities, spell
 from ..cuda.plan import version_mismatch
 from ..cuda.support import find_toolkit, installed_torch_support, toolkit_support, torch_support, visible_gpus
 from ..errors import UsageError
+from ..findings import WARNING, errors_in
 from ..loader.python import Torch, ask_interpreter
 from ..render import render_finding, wants_colour
 from ..settings import load_settings
@@ -31,9 +32,10 @@ def run(arguments: Namespace) -> int:
         "shell",
     )
     mismatch = version_mismatch(torch, toolkit.version if toolkit else arguments.cuda, "shell")
-    for finding in mismatch + findings:
+    findings += [each.changed(WARNING) for each in mismatch] if arguments.cuda else mismatch
+    for finding in findings:
         print(render_finding(finding, wants_colour(sys.stderr)).replace("--cuda-cc", "--cc"), file=sys.stderr)
-    if mismatch or not targets:
+    if errors_in(findings):
         return 1
     print(spell(targets, ";"))
     return 0

@@ -11,8 +11,9 @@ from ..loader.files import read_text
 
 _BUILD_FILE = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|Makefile|meson\.build|.*(build|extension|setup).*\.py")
 _COMPILES_CUDA = re.compile(
-    r"CUDAExtension|nvcc|NVCC|cuda_add_|CUDA_ADD_|(?:enable_language|project)\s*\([^)]*\bCUDA\b|\.cu\b"
+    r"CUDAExtension|nvcc|NVCC|cuda_add_|CUDA_ADD_|(?:enable_language|project)\s*\([^)]*\bCUDA\b"
 )
+_PYTHON_COMPILES = re.compile(r"ext_modules|Extension\(")
 _MOST_FOLDERS = 20000
 
 
@@ -26,7 +27,14 @@ def cuda_sources(folder: str) -> list[str]:
         children[:] = sorted(child for child in children if not _is_aside(child))
         sources += [os.path.join(parent, name) for name in sorted(names) if name.endswith(".cu")]
         build_files += [os.path.join(parent, name) for name in names if _BUILD_FILE.fullmatch(name)]
-    return sources if sources and any(_COMPILES_CUDA.search(read_text(path)) for path in build_files) else []
+    return sources if sources and any(map(_compiles_cuda, build_files)) else []
+
+
+def _compiles_cuda(build_file: str) -> bool:
+    text = read_text(build_file)
+    # A pure-Python package names its .cu files too, as data to compile at run time.
+    compiles = not build_file.endswith(".py") or _PYTHON_COMPILES.search(text)
+    return bool(_COMPILES_CUDA.search(text) or (compiles and re.search(r"\.cu\b", text)))
 
 
 def cuda_sources_in(arguments: Iterable[str]) -> list[str]:

@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any
 
 from ..build import Build
+from ..cuda.plan import ARCH_LIST
 from ..cuda.sources import cuda_sources
 from ..knowledge import table
 from ..supervisor import BuildStopped, Compilation, Supervisor, find_python, find_torch
-from .recipe import Layers, layered, stated_build
+from .recipe import Layers, copied_list, layered, stated_build
 from .wrapping import wrap
 
 _STEPS = ("configure_step", "build_step", "test_step", "install_step")
@@ -90,6 +91,10 @@ class Part:
         finally:
             self._in_step = False
             theirs = self._withdraw(ours, before, wrapper_folder)
+        # An extension's easyblock that only copies the site's setting has made no choice of its own.
+        is_copy = ARCH_LIST in ours and theirs.get(ARCH_LIST) == copied_list(self.block.cfg)
+        if is_copy and self.compilation and not self.compilation.build.is_torch:
+            del theirs[ARCH_LIST]
         if theirs and self.compilation:
             self.compilation.recipe_has_set(theirs)
             # These too must not outlive the part, which EasyBuild 4 would let them.

@@ -105,11 +105,7 @@ def names_torch(cfg: Any) -> bool:
 
 def has_torch_loaded(environment: Mapping[str, str]) -> bool:
     """This sees indirect dependencies too."""
-    lists = [
-        value
-        for name, value in environment.items()
-        if name.startswith("EBEXTSLIST") and not name.startswith("EBEXTSLISTR")
-    ]
+    lists = [value for name, value in environment.items() if re.match("EBEXTSLIST(?!R$|RMIN)", name)]
     return "EBROOTPYTORCH" in environment or any(re.search(r"(^|,)torch-\d", value) for value in lists)
 
 
@@ -117,8 +113,13 @@ def gpus_for(cfg: Any, layers: Layers) -> Sequence[Capability]:
     settings = layered(layers)
     if any("cuda_cc" in data for data, _ in layers):
         return settings.cuda_cc
-    stated = build_option("cuda_compute_capabilities") or _raw(cfg, "cuda_compute_capabilities")
-    return parse_capabilities(stated or "") or settings.cuda_cc
+    return parse_capabilities(copied_list(cfg)) or settings.cuda_cc
+
+
+def copied_list(cfg: Any) -> str:
+    """EasyBuild's setting, as the PyTorch and torchvision easyblocks copy it into TORCH_CUDA_ARCH_LIST."""
+    stated = build_option("cuda_compute_capabilities") or _raw(cfg, "cuda_compute_capabilities") or ()
+    return stated if isinstance(stated, str) else ";".join(map(str, stated))
 
 
 def own_variables(cfg: Any, options: Mapping[str, Any]) -> dict[str, str]:

@@ -97,7 +97,9 @@ class Files:
             with Source(self.openable(path)) as source:
                 if source.identity not in self._by_identity:
                     file = read_elf(source, self._references)
-                    self._by_identity[source.identity] = file or Unusable("foreign", "it is for another machine")
+                    self._by_identity[source.identity] = file or Unusable(
+                        "foreign", "it is no program or shared library for a supported machine"
+                    )
                 return self._by_identity[source.identity]
         except NotElfError as error:
             return Unusable("not-elf", str(error))
