@@ -1,5 +1,6 @@
 """The benchmarks of docs/figures.md. Name some to run only those: `make bench ONLY="audit explain"`."""
 
+import compileall
 import importlib
 import sys
 import tempfile
@@ -11,6 +12,7 @@ DEFAULT = ["audit", "fatbin", "explain", "targets"]
 SLOW = ["projects", "easyconfigs"]
 
 if __name__ == "__main__":
+    compileall.compile_dir(CHECKOUT / "src", quiet=1)  # as an installation has it
     for name in sys.argv[1:] or DEFAULT:
         if name not in DEFAULT + SLOW:
             sys.exit(f"there is no benchmark {name}; the choices are {', '.join(DEFAULT + SLOW)}")

@@ -114,12 +114,12 @@ def _apt(state, *arguments, **options):
 
 @cached
 def _apt_state(folder):
-    """Debian 13's sources and Debian 12's arm64 packages, from this machine's mirror. The system's apt is untouched."""
+    """Other suites and machines than this system's, from its mirror. The system's apt is untouched."""
     mirror = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian").split()[0]
     key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
     (folder / "sources.list").write_text(
         f"deb-src [{key}] {mirror} trixie main\ndeb-src [{key}] {mirror} bookworm main\n"
-        f"deb [arch=arm64 {key}] {mirror} bookworm main\n"
+        f"deb [arch=arm64 {key}] {mirror} bookworm main\ndeb [arch=amd64 {key}] {mirror} trixie main\n"
     )
     for name in ("lists/partial", "archives/partial", "none"):
         (folder / name).mkdir(parents=True)
@@ -141,6 +141,15 @@ def arm64_root(folder):
     for package in folder.glob("*.deb"):
         call("dpkg-deb", "-x", package, folder)
         package.unlink()
+
+
+@cached
+def newer_glibc_root(folder):
+    """Debian 13's glibc 2.41."""
+    _apt(_apt_state(), "download", "libc6/trixie", cwd=folder)
+    call("dpkg-deb", "-x", *folder.glob("*.deb"), folder)
+    for name in ("lib", "lib64"):
+        (folder / name).symlink_to(f"usr/{name}")
 
 
 @cached

@@ -102,3 +102,9 @@ def test_a_bug_of_ours_is_never_a_clean_audit(lab, monkeypatch):
     monkeypatch.setattr("torchhooks.checks.stack.check", None)
     report = torchhooks.audit(lab.module("ext.so", uses("ncclSend")))
     assert sorted(finding.code for finding in report.findings) == ["internal-error", "underlinked"]
+
+
+def test_progress_is_reported(lab):
+    stages = []
+    torchhooks.audit(lab.module("tree/ext.so").parent, progress=lambda stage, done, total: stages.append(stage))
+    assert {"reading", "loading"} <= set(stages)

@@ -127,3 +127,8 @@ def test_cuda_sources_count_only_if_the_build_compiles_them(tmp_path, setup, com
     assert cuda_sources(str(tmp_path)) == []
     write(tmp_path / "csrc/kernel.cu", "")
     assert bool(cuda_sources(str(tmp_path))) == compiles
+
+
+@pytest.mark.parametrize("version", ["9.2.88", "main"])
+def test_a_recipes_version_outside_the_tables_is_not_refused(build, version):
+    assert verdicts(replace(build, torch=None, torch_version="0.3.1", cuda_version=version)) == []

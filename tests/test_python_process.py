@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lab import audit, defines, errors, only_error, run, runpath, uses, verdicts, write
+from lab import audit, cli, defines, errors, only_error, run, runpath, uses, verdicts, write
 
 TORCH_INIT = """import ctypes, os
 ctypes.CDLL(os.path.dirname(__file__) + "/lib/libtorch_global_deps.so", ctypes.RTLD_GLOBAL)
@@ -119,3 +119,12 @@ def test_the_audit_runs_nothing_that_it_audits(lab):
     lab.module("site/ext.so", code)
     assert audit(library.parent, {"LD_PRELOAD": library}, python=sys.executable).checked == 2
     assert not mark.exists()
+
+
+def test_a_build_does_not_start_when_import_torch_would_fail(lab, site):
+    runtime = lab.home / "cuda/libcudart.so.12"
+    lab.library("site-packages/torch/lib/libtorch_global_deps.so", uses("cudaMalloc"), runtime, runpath(runtime.parent))
+    variables = {"PYTHONPATH": site, "LD_LIBRARY_PATH": lab.library("old/libcudart.so.12").parent}
+    assert "cudaMalloc" in run(sys.executable, "-c", "import torch", **variables).stderr
+    result = cli("run", "--", sys.executable, "-c", "print('started')", **variables)
+    assert result.stdout == "" and "error[shadowed-library]: `import torch` would fail" in result.stderr

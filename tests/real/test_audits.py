@@ -55,3 +55,11 @@ def test_the_model_of_import_torch_equals_the_real_one():
 def test_two_real_openmp_runtimes(lab):
     module = lab.module("ext.so", "", "-lgomp", "-l:libomp.so.5")
     assert lab.imports(module) == "" and verdicts(audit(module)) == [("warning", "duplicate-runtime")]
+
+
+@pytest.mark.parametrize(("flag", "codes"), [("execstack", ["executable-stack"]), ("noexecstack", [])])
+def test_glibc_241_refuses_an_executable_stack(lab, flag, codes):
+    root, library = provision.newer_glibc_root(), lab.library("libx.so", "", f"-Wl,-z,{flag}")
+    loader = [root / "lib64/ld-linux-x86-64.so.2", "--library-path", root / "lib/x86_64-linux-gnu"]
+    assert run(*loader, lab.host(), library).returncode == len(codes)
+    assert [finding.code for finding in errors(audit(library, root=root))] == codes

@@ -10,9 +10,7 @@ from .context import Context, Subject, short
 
 def check(context: Context, subject: Subject) -> None:
     for runtime, names in table("libraries")["runtimes"].items():
-        stems = tuple(f"lib{name}" for name in names)
-        named_alike = (each for each in subject.process.objects if short(each.path).startswith(stems))
-        copies = [each for each in named_alike if link_name(each.path) in names]
+        copies = [each for each in subject.process.objects if link_name(each.path) in names]
         if len(copies) < 2 or not any(each in subject.objects for each in copies):
             continue
         details = tuple(

@@ -8,7 +8,6 @@ from ..elf.symbols import Reference
 from ..knowledge import table
 from ..loader.binding import absent_versions
 from ..loader.search import Absent, Loaded
-from . import abi, shadowing, too_old, underlinking
 from .catalog import without
 from .context import Context, Subject
 from .missing import absent_needs
@@ -34,6 +33,8 @@ def unexplained(context: Context, subject: Subject, loaded: Loaded) -> list[Refe
 
 def check(context: Context, subject: Subject) -> None:
     for loaded in subject.objects:
+        if not context.is_new("bound", loaded, subject.role, subject.python_is_unknown):
+            continue
         references, versions = unexplained(context, subject, loaded), absent_versions(loaded)
         if references and any(absent_needs(each) for each in subject.objects):
             # The absent library may define any symbol that is not tied to a loaded one.
@@ -46,6 +47,8 @@ def check(context: Context, subject: Subject) -> None:
             continue
         if not context.is_new("symbols", loaded.file, tuple(references), len(versions), subject.role):
             continue
+        from . import abi, shadowing, too_old, underlinking  # a clean audit is spared their import
+
         references, versions = shadowing.claim(context, subject, loaded, references, versions)
         if not subject.must_load:
             references = without(references, underlinking.claim_for_host(context, subject, loaded, references))

@@ -52,7 +52,7 @@ def plan_cuda(build: Build) -> CudaPlan:
         )
         advice = fix(build.tool, "toolkit", version=torch.cuda or "" if torch else "")
         return CudaPlan(findings=[Finding("cpu-only-build", WARNING, summary, advice)] if build.cuda_sources else [])
-    version = stated_release(build.cuda_version)
+    version = stated_release(build.cuda_version, "toolkit")
     toolkit = toolkit or Toolkit(version, toolkit_support(version), build.cuda_home)
     accepted, gpus = _torch_support(build), build.gpus or visible_gpus()
     findings = version_mismatch(torch, toolkit.version, build.tool)
@@ -73,10 +73,10 @@ def plan_cuda(build: Build) -> CudaPlan:
 
 def _torch_support(build: Build) -> Support:
     if build.is_torch:
-        return torch_cmake_support(stated_release(build.version))
+        return torch_cmake_support(stated_release(build.version, "torch"))
     if build.torch and build.torch.version:
         return installed_torch_support(build.torch)
-    return torch_support(stated_release(build.torch_version))
+    return torch_support(stated_release(build.torch_version, "torch"))
 
 
 def version_mismatch(torch: Torch | None, nvcc: str | None, tool: str) -> list[Finding]:

@@ -29,10 +29,11 @@ def release_of(text: str, what: str) -> Release:
     return version.major, version.minor
 
 
-def stated_release(text: str | None) -> str | None:
-    """The numeric start of a recipe's version; None for `main` and the like."""
+def stated_release(text: str | None, kind: str) -> str | None:
+    """The numeric start of a recipe's version; None for `main`, or for a release older than the table `kind`."""
     found = re.match(r"\d+(\.\d+)?", text or "")
-    return found[0] if found else None
+    oldest = release_of(next(iter(table("cuda")[kind])), kind)
+    return found[0] if found and release_of(found[0], kind) >= oldest else None
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def torch_cmake_support(version: str | None) -> Support:
 
 
 def installed_torch_support(torch: Torch) -> Support:
-    tabled = torch_support(stated_release(torch.version))
+    tabled = torch_support(stated_release(torch.version, "torch"))
     listed = re.search(r"supported_arches\s*=\s*\[([^\]]+)\]", read_text(f"{torch.folder}/utils/cpp_extension.py"))
     names = re.findall(r"\d+\.\d[af]?", listed[1]) if listed else []
     return Support(tabled.name, frozenset(parse_capabilities(names))) if names else tabled
@@ -116,7 +117,7 @@ def _ask_nvcc(nvcc: str, home: str) -> Toolkit | None:
     release = re.search(r"release (\d+\.\d+)", _output([nvcc, "--version"]))
     if release is None:
         return None
-    tabled = toolkit_support(release[1])
+    tabled = toolkit_support(stated_release(release[1], "toolkit"))
     names = re.findall(
         r"'sm_(\d+[af]?)'", _output([nvcc, "--help"]).partition("--gpu-code")[2].partition("Allowed values")[2]
     )

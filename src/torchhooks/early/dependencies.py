@@ -14,9 +14,12 @@ from ..build import SYSTEM_PREFIXES
 from ..checks.context import Role, Subject
 from ..elf.dynamic import ElfFile
 from ..findings import ERROR, WARNING, Causes, Finding, errors_in
-from ..loader.files import is_within, read_text
+from ..loader.files import read_text
 from ..loader.python import SITE_FOLDER
 from ..settings import Settings
+
+# At the top level, or one level in but not under `try`, as SWIG writes it.
+_IMPORT = re.compile(r"^(?:(?:if|else).*\n\s+)?((?:from|import) (?:[^\n(]|\([^)]*\))*)", re.M)
 
 
 def check_dependencies(
@@ -42,7 +45,7 @@ def check_dependencies(
     )
     auditor.read_all()
     files = {path: file for file, path in auditor.context.audited.items() if file.machine == os.uname().machine}
-    imported = {path: file for path, file in files.items() if _is_imported_with_its_package(path, file)}
+    imported = _imported_modules(files)
 
     def errors_from(subjects: Iterator[Subject]) -> list[Finding]:
         auditor.context.causes = Causes()
@@ -69,14 +72,31 @@ def _torch_subjects(auditor: Auditor) -> Iterator[Subject]:
             yield Subject(process, root, Role.REQUIRED, not python.vouches_for(""))
 
 
-def _is_imported_with_its_package(path: str, file: ElfFile) -> bool:
-    """Deeper modules are often optional back ends, unless the package's __init__.py names them."""
-    site = SITE_FOLDER.match(path)
-    if not site or not is_module(path, file) or is_within(path, f"{site[0]}/torch"):
-        return False
-    parts = path[site.end() + 1 :].split("/")
-    stem = re.escape(parts[-1].partition(".")[0])
-    return len(parts) <= 2 or bool(re.search(rf"\b{stem}\b", read_text(f"{site[0]}/{parts[0]}/__init__.py")))
+def _imported_modules(files: Mapping[str, ElfFile]) -> dict[str, ElfFile]:
+    """The extension modules that importing their package loads. The others are often optional back ends."""
+    by_package: dict[str, list[str]] = {}
+    for path, file in files.items():
+        if (site := SITE_FOLDER.match(path)) and is_module(path, file):
+            top = path[site.end() + 1 :].partition("/")[0]
+            by_package.setdefault(f"{site[0]}/{top}", []).append(path)
+    imported = {}
+    for package, modules in by_package.items():
+        names = _names_at_import(package)
+        for path in modules:
+            is_the_core = len(modules) == 1 and package in (path, os.path.dirname(path))
+            if is_the_core or os.path.basename(path).partition(".")[0] in names:
+                imported[path] = files[path]
+    return imported
+
+
+def _names_at_import(package: str) -> set[str]:
+    """The words of the package's unconditional imports, and of those in the modules that they name."""
+
+    def imported_by(path: str) -> set[str]:
+        return {word for line in _IMPORT.findall(read_text(path)) for word in re.findall(r"\w+", line)}
+
+    first = imported_by(f"{package}/__init__.py")
+    return first.union(*(imported_by(f"{package}/{name}{end}") for name in first for end in (".py", "/__init__.py")))
 
 
 def _as_dependency(finding: Finding, severity: str, consequence: str) -> Finding:

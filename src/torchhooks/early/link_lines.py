@@ -128,7 +128,7 @@ class _Checker:
                     archive = read_archive(source, path)
                 implicit = re.compile(table("libraries")["toolchain"]["implicit_symbols"].encode())
                 names = sorted(frozenset().union(*archive.needs_by_member))
-                self._archives[path] = archive, [Reference.to(name) for name in names if not implicit.match(name)]
+                self._archives[path] = archive, [Reference(name) for name in names if not implicit.match(name)]
             except (OSError, ElfError):
                 self._archives[path] = None  # the linker will say what is wrong with it
         return self._archives[path]

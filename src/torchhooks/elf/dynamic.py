@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 import struct
 from dataclasses import dataclass, field
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 from .header import ET_DYN, ET_EXEC, Header, Segment, read_header, read_segments
 from .source import ElfError, Source, string_at, words
-from .symbols import SYMBOL_SIZE, GnuHash, Reference, SymbolTable, Version
+from .symbols import SYMBOL_SIZE, GnuHash, KnownReferences, Reference, SymbolTable, Version
 
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_TLS, PT_GNU_STACK = 1, 2, 3, 7, 0x6474E551
 PF_X = 1
@@ -26,14 +26,12 @@ VER_FLG_BASE, VER_FLG_WEAK = 1, 2
 _RELOCATION_SIZE = 24
 _MOST_VERSIONS = 0x8000
 _TAG = struct.Struct("<qQ")
-_GNU_HASH = struct.Struct("<III4x")
+_GNU_HASH = struct.Struct("<IIII")
 _SYSV_HASH = struct.Struct("<4xI")
 _VERDEF = struct.Struct("<2xHH2x4xII")
 _VERDAUX = struct.Struct("<I4x")
 _VERNEED = struct.Struct("<2xHIII")
 _VERNAUX = struct.Struct("<4xHHII")
-
-KnownReferences = dict[tuple[bytes, Optional[Version]], Reference]
 
 
 class _RelocationTypes(NamedTuple):
@@ -110,15 +108,17 @@ class _Reader:
             return None  # split debug information
         needed = self._read_tags(dynamic)
         defined, required = self._defined_versions(), self._needed_versions()
-        relocations = words("I", self._relocations())
-        kinds, targets = relocations[2::6], relocations[3::6]
-        used = set(targets)
+        relocations = self._relocations()
+        used = set().union(*(words("I", table)[3::6] for table in relocations))
         symbols = self._symbols(max(used, default=0) + 1, {**defined, **required})
+        low_bytes = b"".join(table[8::_RELOCATION_SIZE] for table in relocations)
 
         def targets_of(kind: int) -> set[int]:
-            return {target for each, target in zip(kinds, targets) if each == kind} if kind in present else set()
+            """Most files have no relocation of the kinds asked for, which their low bytes show at once."""
+            tables = [words("I", table) for table in relocations if kind & 0xFF in low_bytes]
+            return {target for table in tables for each, target in zip(table[2::6], table[3::6]) if each == kind}
 
-        present, types = set(kinds), _RELOCATION_TYPES[self.header.machine]
+        types = _RELOCATION_TYPES[self.header.machine]
         interpreter, soname, runpath = self._interpreter(), self._text(DT_SONAME), self._text(DT_RUNPATH)
         flags = self.tags.get(DT_FLAGS_1, 0)
         stack = self.segments.get(PT_GNU_STACK)
@@ -133,7 +133,7 @@ class _Reader:
             uses_default_folders=not flags & DF_1_NODEFLIB,
             executable_stack=bool(stack.flags & PF_X) if stack else self.header.machine == "x86_64",
             page_alignment=alignment,
-            tls=self._thread_storage(symbols, targets_of(types.initial_exec), types.descriptor in present),
+            tls=self._thread_storage(symbols, targets_of(types.initial_exec), bool(targets_of(types.descriptor))),
             symbols=symbols,
             references=tuple(symbols.references(symbols.undefined(used), self.known)),
             copied=tuple(symbols.references(sorted(targets_of(types.copy)), self.known)),
@@ -176,7 +176,7 @@ class _Reader:
             return None
         return os.fsdecode(self.source.read(segment.offset, segment.file_size, "interpreter").partition(b"\0")[0])
 
-    def _relocations(self) -> bytes:
+    def _relocations(self) -> tuple[bytes, bytes]:
         # The leading relative relocations, usually the bulk, name no symbol.
         size = self.tags.get(DT_RELASZ, 0)
         skipped = min(self.tags.get(DT_RELACOUNT, 0) * _RELOCATION_SIZE, size)
@@ -186,13 +186,13 @@ class _Reader:
         )
         if any(len(table) % _RELOCATION_SIZE for table in tables):
             raise ElfError("a relocation table has the wrong size")
-        return b"".join(tables)
+        return tables
 
     def _symbols(self, least_count: int, versions: dict[int, Version]) -> SymbolTable:
         hashed, count = None, 0
         if DT_GNU_HASH in self.tags:
             hashed = self._gnu_hash()
-            count = hashed.first_symbol + len(hashed.chains) // 4 if hashed.chains else 0
+            count = hashed.first_symbol + len(hashed.chains) if hashed.chains else 0
         elif DT_HASH in self.tags:
             (count,) = self.source.unpack(_SYSV_HASH, self._offset(self.tags[DT_HASH], "hash table"), "hash table")
         count = max(count, least_count)
@@ -202,12 +202,15 @@ class _Reader:
 
     def _gnu_hash(self) -> GnuHash:
         start = self._offset(self.tags[DT_GNU_HASH], "hash table")
-        bucket_count, first, bloom_words = self.source.unpack(_GNU_HASH, start, "hash table")
+        bucket_count, first, bloom_words, shift = self.source.unpack(_GNU_HASH, start, "hash table")
+        if not bloom_words:
+            raise ElfError("its hash table has no Bloom filter")
+        bloom = words("Q", self.source.read(start + _GNU_HASH.size, bloom_words * 8, "hash table"))
         start += _GNU_HASH.size + bloom_words * 8
-        buckets = words("I", self.source.read(start, bucket_count * 4, "hash table") or bytes(4))
-        last = max(buckets)
+        buckets = words("I", self.source.read(start, bucket_count * 4, "hash table"))
+        last = max(buckets, default=0)
         if last < first or not last:
-            return GnuHash(first, words("I", bytes(4)), b"")
+            return GnuHash(first, bloom, shift, (0,), ())
         start += bucket_count * 4
         # The table's length is stored nowhere: it ends where the last bucket's chain does.
         length = last - first
@@ -218,7 +221,8 @@ class _Reader:
             for link in links:
                 length += 1
                 if link & 1:
-                    return GnuHash(first, buckets, self.source.read(start, length * 4, "hash table"))
+                    chains = words("I", self.source.read(start, length * 4, "hash table"))
+                    return GnuHash(first, bloom, shift, buckets, chains)
 
     def _defined_versions(self) -> dict[int, Version]:
         versions: dict[int, Version] = {}

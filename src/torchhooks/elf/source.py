@@ -6,8 +6,8 @@ import os
 import stat
 import struct
 import sys
-from array import array
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 ELF_MAGIC = b"\x7fELF"
 
@@ -60,13 +60,12 @@ class Source:
         return layout.unpack(self.read(offset, layout.size, what))
 
 
-def words(typecode: str, data: bytes) -> array[int]:
-    """Little-endian integers in bulk. A stride slice of the result is one column of a table."""
-    values = array(typecode)
-    values.frombytes(data[: len(data) - len(data) % values.itemsize])
-    if sys.byteorder == "big":
-        values.byteswap()
-    return values
+def words(typecode: Literal["H", "I", "Q"], data: bytes) -> Sequence[int]:
+    """Little-endian integers, without a copy. A stride slice of the result is one column of a table."""
+    whole = memoryview(data)[: len(data) - len(data) % struct.calcsize(typecode)]
+    if sys.byteorder == "little":
+        return whole.cast(typecode)
+    return struct.unpack(f"<{len(whole) // struct.calcsize(typecode)}{typecode}", whole)
 
 
 def string_at(table: bytes, offset: int) -> bytes:

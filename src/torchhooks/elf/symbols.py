@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Optional
 
-from .source import ElfError, string_at, words
-
-if TYPE_CHECKING:
-    from array import array
+from .source import ElfError, words
 
 SYMBOL_SIZE = 24
 STB_LOCAL, STB_WEAK = 0, 2
@@ -20,7 +17,6 @@ _HASH_MASK = 0xFFFFFFFF
 _HEX = b"0123456789abcdef"
 _HIGH_DIGIT = bytes(_HEX[byte >> 4] for byte in range(256))
 _LOW_DIGIT = bytes(_HEX[byte & 15] for byte in range(256))
-_WITH_LOW_BIT = bytes(byte | 1 for byte in range(256))
 _PIECE = 512  # below the lowest limit that Python can put on int()
 _POWERS = [1]
 for _ in range(_PIECE):
@@ -43,26 +39,28 @@ class Version(NamedTuple):
     weak: bool = False
 
 
-class Reference(NamedTuple):
-    """A symbol that a file needs from another."""
+class Reference:
+    """A symbol that a file needs from another. Files share these objects, which compare by identity."""
 
-    name: bytes
-    version: Version | None
-    hash: int
+    __slots__ = ("hash", "name", "version")
 
-    @classmethod
-    def to(cls, name: bytes) -> Reference:
-        return cls(name, None, gnu_hash(name))
+    def __init__(self, name: bytes, version: Version | None = None) -> None:
+        self.name, self.version, self.hash = name, version, gnu_hash(name)
 
     @property
     def text(self) -> str:
         return self.name.decode(errors="backslashreplace")
 
 
+KnownReferences = dict[Optional[Version], dict[bytes, Reference]]
+
+
 class GnuHash(NamedTuple):
     first_symbol: int
-    buckets: array[int]
-    chains: bytes
+    bloom: Sequence[int]
+    bloom_shift: int
+    buckets: Sequence[int]
+    chains: Sequence[int]
 
 
 class SymbolTable:
@@ -82,8 +80,8 @@ class SymbolTable:
         self._version_indexes = words("H", version_indexes)
         self._versions = versions or {}
         self._confirmed: set[Reference] = set()
-        if self._names and (max(self._names) >= len(strings) or strings[-1]):
-            raise ElfError("a symbol's name lies outside the string table")
+        if strings[-1:] not in (b"", b"\0"):
+            raise ElfError("its string table does not end")
 
     @property
     def is_versioned(self) -> bool:
@@ -95,31 +93,37 @@ class SymbolTable:
     def undefined(self, indexes: Iterable[int]) -> list[int]:
         """Those of `indexes` that must be found elsewhere: undefined, and not weak."""
         sections, info = self._sections, self._info
-        return sorted(i for i in indexes if not sections[i] and info[i] >> 4 not in (STB_LOCAL, STB_WEAK))
+        return sorted([i for i in indexes if not sections[i] and info[i] >> 4 not in (STB_LOCAL, STB_WEAK)])
 
-    def references(
-        self, indexes: Iterable[int], known: dict[tuple[bytes, Version | None], Reference]
-    ) -> list[Reference]:
+    def references(self, indexes: Iterable[int], known: KnownReferences) -> list[Reference]:
         """`known` is shared between files, which mostly need the same few thousand symbols."""
-        strings, names, versions, numbers = self.strings, self._names, self._versions, self._version_indexes
+        strings, names, numbers = self.strings, self._names, self._version_indexes
+        unversioned = (None, known.setdefault(None, {}))
+        by_number = {number: (version, known.setdefault(version, {})) for number, version in self._versions.items()}
         result = []
         for index in indexes:
             start = names[index]
-            name = strings[start : strings.find(0, start)]
-            key = (name, versions.get(numbers[index] & ~_HIDDEN_VERSION) if numbers else None)
-            reference = known.get(key)
-            if reference is None:
-                reference = known[key] = Reference(name, key[1], gnu_hash(name))
-            result.append(reference)
+            end = strings.find(0, start)
+            if end < 0:
+                raise ElfError("a symbol's name lies outside the string table")
+            name = strings[start:end]
+            version, shared = by_number.get(numbers[index] & ~_HIDDEN_VERSION, unversioned) if numbers else unversioned
+            result.append(shared.get(name) or shared.setdefault(name, Reference(name, version)))
         return result
 
     def satisfied(self, references: Iterable[Reference]) -> list[Reference]:
         """Those of `references` that this table binds."""
-        if self._hashed is None:
-            return [reference for reference in references if self.binds(reference)]
-        hashes, confirmed = self._hashes, self._confirmed
-        likely = [reference for reference in references if reference.hash | 1 in hashes]
-        found = [reference for reference in likely if reference in confirmed or self.binds(reference)]
+        if self._hashed:
+            _, bloom, shift, _, _ = self._hashed
+            mask = len(bloom) - 1
+            references = [
+                each
+                for each in references
+                if (word := bloom[each.hash >> 6 & mask]) >> (each.hash & 63) & 1
+                and word >> (each.hash >> shift & 63) & 1
+            ]
+        confirmed = self._confirmed
+        found = [reference for reference in references if reference in confirmed or self.binds(reference)]
         confirmed.update(found)
         return found
 
@@ -142,10 +146,10 @@ class SymbolTable:
 
     def defines(self, name: bytes) -> bool:
         """Whether `name` is defined, in any version."""
-        return bool(self._definitions(Reference.to(name)))
+        return bool(self._definitions(Reference(name)))
 
     def is_weak(self, name: bytes) -> bool:
-        return all(self._info[index] >> 4 == STB_WEAK for index in self._definitions(Reference.to(name)))
+        return all(self._info[index] >> 4 == STB_WEAK for index in self._definitions(Reference(name)))
 
     def names_containing(self, text: bytes) -> Iterator[bytes]:
         """Defined symbols with `text` in their name, found without decoding the table."""
@@ -162,8 +166,8 @@ class SymbolTable:
     def _definitions(self, reference: Reference) -> list[int]:
         if self._hashed is None:
             return self._by_name.get(reference.name, [])
-        first, buckets, _ = self._hashed
-        chains, wanted, name = self._chains, reference.hash | 1, reference.name + b"\0"
+        first, _, _, buckets, chains = self._hashed
+        wanted = reference.hash | 1  # a chain holds each symbol's hash, but for the low bit, which ends the chain
         index = buckets[reference.hash % len(buckets)]
         found = []
         while index >= first and index:
@@ -172,7 +176,7 @@ class SymbolTable:
                 link | 1 == wanted
                 and self._sections[index]
                 and self._info[index] >> 4 != STB_LOCAL
-                and self.strings.startswith(name, self._names[index])
+                and self.strings.startswith(reference.name + b"\0", self._names[index])
             ):
                 found.append(index)
             if link & 1:
@@ -181,20 +185,10 @@ class SymbolTable:
         return found
 
     @cached_property
-    def _chains(self) -> array[int]:
-        return words("I", self._hashed.chains if self._hashed else b"")
-
-    @cached_property
-    def _hashes(self) -> frozenset[int]:
-        # A chain entry is the symbol's hash, but for the low bit, which ends the chain.
-        chains = bytearray(self._hashed.chains if self._hashed else b"")
-        chains[::4] = chains[::4].translate(_WITH_LOW_BIT)
-        return frozenset(words("I", bytes(chains)))
-
-    @cached_property
     def _by_name(self) -> dict[bytes, list[int]]:
         table: dict[bytes, list[int]] = {}
         for index, section in enumerate(self._sections):
             if section and self._info[index] >> 4 != STB_LOCAL:
-                table.setdefault(string_at(self.strings, self._names[index]), []).append(index)
+                start = self._names[index]
+                table.setdefault(self.strings[start : self.strings.find(0, start)], []).append(index)
         return table

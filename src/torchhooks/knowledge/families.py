@@ -6,12 +6,14 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from ..elf.mangling import qualified_name
 from . import table
 
 
+@cache
 def link_name(path: str) -> str:
     """What follows -l: `re2` for /x/libre2.so.11, libre2.a or libre2-1a2b3c4d.so."""
     name = os.path.basename(path).removeprefix("lib")

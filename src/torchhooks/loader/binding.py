@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from ..elf.dynamic import ElfFile
@@ -53,7 +54,8 @@ class Binder:
         scope = list(dict.fromkeys([*direct, *(each.file for each in loaded.scope)]))
         providers, pending = self._earlier.get(loaded.file, (None, []))
         if providers is None or not providers.issubset(scope):
-            providers, pending = set(), list(loaded.file.references)
+            providers = set()
+            pending = _without_expected(loaded, providers)
         providers = set(providers)
         pending = _without_satisfied(pending, scope, providers)
         self._earlier[loaded.file] = (providers, pending)
@@ -69,12 +71,23 @@ class Binder:
         )
 
 
+def _without_expected(loaded: Loaded, providers: set[ElfFile]) -> list[Reference]:
+    """A versioned reference names its library, which spares asking all the others."""
+    groups: dict[str, list[Reference]] = {}
+    for reference in loaded.file.references:
+        groups.setdefault(reference.version.library if reference.version else "", []).append(reference)
+    pending = []
+    for name, group in groups.items():
+        library = loaded.needs.get(name)
+        pending += _without_satisfied(group, [library.file] if isinstance(library, Loaded) else [], providers)
+    return pending
+
+
 def _without_satisfied(pending: list[Reference], scope: Sequence[ElfFile], providers: set[ElfFile]) -> list[Reference]:
     for file in scope:
         if not pending:
             break
         if found := file.symbols.satisfied(pending):
             providers.add(file)
-            done = set(map(id, found))
-            pending = [reference for reference in pending if id(reference) not in done]
+            pending = list(filterfalse(set(found).__contains__, pending))
     return pending

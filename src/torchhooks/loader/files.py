@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from ..elf.dynamic import ElfFile, KnownReferences, read_elf
+from ..elf.dynamic import ElfFile, read_elf
 from ..elf.source import ElfError, NotElfError, Source
+from ..elf.symbols import KnownReferences
 
 _MOST_LINKS = 40
 
