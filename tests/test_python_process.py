@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lab import audit, cli, defines, errors, only_error, run, runpath, uses, verdicts, write
+from lab import HOST_SOURCE, audit, cli, defines, errors, only_error, run, runpath, uses, verdicts, write
 
 TORCH_INIT = """import ctypes, os
 ctypes.CDLL(os.path.dirname(__file__) + "/lib/libtorch_global_deps.so", ctypes.RTLD_GLOBAL)
@@ -128,3 +128,11 @@ def test_a_build_does_not_start_when_import_torch_would_fail(lab, site):
     assert "cudaMalloc" in run(sys.executable, "-c", "import torch", **variables).stderr
     result = cli("run", "--", sys.executable, "-c", "print('started')", **variables)
     assert result.stdout == "" and "error[shadowed-library]: `import torch` would fail" in result.stderr
+
+
+def test_a_plugin_whose_host_opens_its_dependency_by_path(lab):
+    machine = lab.library("jdk/lib/server/libvm.so", defines("vm"))
+    plugin = lab.library("jdk/lib/libplugin.so", uses("vm"), machine)
+    only_error(audit(lab.home / "jdk"), "missing-library")
+    assert run(lab.compile("jdk/bin/host", HOST_SOURCE, "-ldl"), machine, plugin).returncode == 0
+    assert verdicts(audit(lab.home / "jdk")) == [("warning", "missing-library")]

@@ -158,7 +158,7 @@ class Auditor:
                 )
             else:
                 summary = f"this system has no {file.machine} loader, so what these files need was not checked"
-                advice = f"pass --root with an {file.machine} system image"
+                advice = f"pass --root with a system image for {file.machine}"
                 self.context.causes.add(
                     file.machine, Finding("unreadable-file", WARNING, summary, advice, (Site(path),))
                 )

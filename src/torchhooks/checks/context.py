@@ -17,6 +17,7 @@ from ..loader.files import Files
 from ..loader.process import Process
 from ..loader.search import Loaded, closure
 from .catalog import Catalog
+from .hosts import Hosts
 
 
 class Role(Enum):
@@ -39,6 +40,10 @@ class Context:
     binder: Binder = field(default_factory=Binder)
     causes: Causes = field(default_factory=Causes)
     diagnosed: set[object] = field(default_factory=set)
+
+    @cached_property
+    def hosts(self) -> Hosts:
+        return Hosts(self.audited)
 
     def is_new(self, *key: object) -> bool:
         """Most libraries show up in many processes, with the same fault in each."""

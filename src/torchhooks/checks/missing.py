@@ -88,7 +88,11 @@ def _elsewhere(context: Context, subject: Subject, loaded: Loaded, name: str) ->
             file = context.files.elf(os.path.join(folder, name))
             if file and file.machine == loaded.file.machine:
                 return os.path.join(folder, name)
-    return next(context.catalog.copies(name, loaded.file.machine, deep=subject.must_load), None)
+    copies = context.catalog.copies(name, loaded.file.machine, deep=subject.must_load)
+    if not subject.must_load and context.hosts.use_dlopen:
+        # A host in the tree may open the tree's copy by its path first, as Java does with libjvm.so.
+        copies = (path for path in copies if context.files.elf(path) not in context.audited)
+    return next(copies, None)
 
 
 def _reach(context: Context, loaded: Loaded, found: str, package: str) -> str:

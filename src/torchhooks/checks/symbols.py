@@ -51,7 +51,7 @@ def check(context: Context, subject: Subject) -> None:
 
         references, versions = shadowing.claim(context, subject, loaded, references, versions)
         if not subject.must_load:
-            references = without(references, underlinking.claim_for_host(context, subject, loaded, references))
+            references = without(references, underlinking.claim_for_host(context, references))
         references = abi.claim_twins(context, subject, loaded, references)
         references = too_old.claim(context, subject, loaded, references, versions)
         underlinking.claim_rest(context, subject, loaded, references)

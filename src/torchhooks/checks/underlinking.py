@@ -39,15 +39,11 @@ def underlinked(
     return Finding("underlinked", ERROR, summary, advice, sites, (*found, *details), cause=library)
 
 
-def claim_for_host(context: Context, subject: Subject, loaded: Loaded, references: list[Reference]) -> list[Reference]:
+def claim_for_host(context: Context, references: list[Reference]) -> list[Reference]:
     """What an audited file that could be this plugin's host defines. Only a program excuses a known family."""
     claimed: list[Reference] = []
     for family, group in by_family(context.families, references).items():
-        for file in context.audited:
-            if group and file is not loaded.file and (family is None or file.is_program):
-                satisfied = file.symbols.satisfied(group)
-                claimed += satisfied
-                group = without(group, satisfied)
+        claimed += context.hosts.defined(group, only_programs=family is not None)
     return claimed
 
 

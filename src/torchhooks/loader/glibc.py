@@ -25,6 +25,7 @@ _FIRST_WITH_HWCAPS = (2, 33)
 class Glibc:
     def __init__(self, files: Files, path: str, machine: str) -> None:
         self.files, self.path, self.machine = files, path, machine
+        self._ranked: dict[str, list[str]] = {}
         try:
             with Source(files.openable(path)) as source:
                 self._image = source.peek(0, _LARGEST)
@@ -80,5 +81,7 @@ class Glibc:
             ranks = (index for index, subfolder in enumerate(self.subfolders) if folder.endswith("/" + subfolder))
             return next(ranks, -1 if "/glibc-hwcaps/" in path else len(self.subfolders))
 
+        if name in self._ranked:
+            return self._ranked[name]
         usable = [path for path in self.cache.get(name, ()) if rank(path) >= 0]
-        return [self.files.in_image(path) for path in sorted(usable, key=rank)[:1]]
+        return self._ranked.setdefault(name, [self.files.in_image(path) for path in sorted(usable, key=rank)[:1]])
