@@ -20,15 +20,16 @@ from easybuild_site import (
     make_site,
     saved_report,
 )
-from lab import defines, runpath, write
+from lab import cli_json, defines, runpath, write
 from small_site import EXAMPLES
 from torchhooks.shipped import shipped_path
 
 RE2 = [("RE2", "1.0"), ("Abseil", "1.0")]
 WITH_GLOO = [("Python", "3"), ("PyTorch", "2.6.0"), ("gloo", "1.0")]
+WITH_CUDA = [("Python", "3"), ("PyTorch", "2.6.0"), ("CUDA", "11.7.0")]
 PROBE = """import json, os, setuptools
 json.dump(dict(os.environ), open({record!r}, "w"))
-setuptools.setup(name={name!r}, version="1.0", py_modules=[{name!r}])
+setuptools.setup(name={name!r}, version="0.1", py_modules=[{name!r}])
 """
 both_releases = pytest.mark.parametrize("site", RELEASES, indirect=True)
 
@@ -66,7 +67,8 @@ def count_a(site, module):
 def test_a_bundles_extension_is_broken_without_the_hooks_and_cured_with_them(site):
     recipe = easyconfig(site, "PythonBundle", "text", builddependencies=RE2, exts_list=[("minitext", "1.0")])
     assert site.eb(recipe).returncode != 0
-    assert any("undefined symbol: _ZN4absl" in log.read_text() for log in site.home.glob("tmp/*/*.log"))
+    (log,) = site.home.glob("tmp/*/easybuild-text-*.log")
+    assert [each["message"].split()[0] for each in cli_json("explain", log)["findings"]] == ["abseil"]
     assert_built(site.eb(recipe, HOOKS))
     assert count_a(site, "text") == "3"
     report = saved_report(site, "text")
@@ -118,9 +120,8 @@ def test_cuda_variables_reach_each_extension_and_leak_to_none(site):
         ("own", "1.0", {"preinstallopts": "export TORCH_CUDA_ARCH_LIST='7.0 8.0' && "}),
         ("off", "1.0", {"torchhooks": {"mode": "off"}}),
     ]
-    cuda = [("CUDA", "11.7.0")]
     recipe = easyconfig(
-        site, "PythonBundle", "b", builddependencies=cuda, exts_list=extensions, cuda_compute_capabilities=["6.0"]
+        site, "PythonBundle", "b", dependencies=WITH_CUDA, exts_list=extensions, cuda_compute_capabilities=["6.0"]
     )
     assert_built(site.eb(recipe, HOOKS, "--cuda-compute-capabilities=9.0,7.0"))
     planned, own, off = (json.loads(record.read_text()) for record in records)
@@ -295,8 +296,44 @@ def test_the_hooks_file_says_how_to_install_the_missing_package(lab):
 def test_torchvisions_easyblock_gets_the_planned_list(site):
     site.add_module("CUDA", "11.7.0", provision.wheel("nvidia-cuda-cuobjdump") / "nvidia/cu13")
     record = add_probe(site, "torchvision")
-    recipe = easyconfig(
-        site, "PythonBundle", "b", builddependencies=[("CUDA", "11.7.0")], exts_list=[("torchvision", "1.0")]
-    )
+    recipe = easyconfig(site, "PythonBundle", "b", dependencies=WITH_CUDA, exts_list=[("torchvision", "1.0")])
     assert_built(site.eb(recipe, HOOKS, "--cuda-compute-capabilities=8.0,9.0", "--skip-sanity-check"))
     assert json.loads(record.read_text())["TORCH_CUDA_ARCH_LIST"] == "8.0;8.6+PTX"
+
+
+@both_releases
+def test_a_torchextension_in_a_plain_bundle(site):
+    extension = ("minitext", "1.0", {"easyblock": "TorchExtension", "torchhooks_cxx_standard": 17})
+    recipe = easyconfig(
+        site, "PythonBundle", "b", dependencies=[("Python", "3")], builddependencies=RE2, exts_list=[extension]
+    )
+    assert_built(site.eb(recipe, EASYBLOCKS))
+    assert count_a(site, "b") == "3" and len(saved_report(site, "b")["changes"]) == 2
+
+
+@both_releases
+def test_with_a_compiler_toolchain_in_a_module_hierarchy(site, standins):
+    shutil.rmtree(site.home / "modules/all")
+    site.environment["EASYBUILD_MODULE_NAMING_SCHEME"] = "HierarchicalMNS"
+    toolchain = {"toolchain": {"name": "GCCcore", "version": "12.2.0"}}
+    contents = {
+        "Python": provision.plain_python(),
+        "PyTorch": EXAMPLES / "minigloo",
+        "RE2": standins / "RE2",
+        "Abseil": standins / "Abseil",
+    }
+    compiler = easyconfig(
+        site, "Bundle", "GCCcore", "12.2.0", dependencies=[], sanity_check_paths={}, moduleclass="compiler"
+    )
+    compiler.rename(site.home / "sources/GCCcore-12.2.0.eb")
+    for name, folder in contents.items():
+        # Bundles that hold copies of the folders above; the stand-ins' CMake packages cannot move.
+        copy = [f"cp -a {folder}/. %(installdir)s/ && rm -rf %(installdir)s/lib/cmake"]
+        recipe = easyconfig(
+            site, "Bundle", name, "3", dependencies=[], sanity_check_paths={}, postinstallcmds=copy, **toolchain
+        )
+        recipe.rename(site.home / f"sources/{name}-3-GCCcore-12.2.0.eb")
+    stack = {"dependencies": [("Python", "3"), ("PyTorch", "3")], "builddependencies": [("RE2", "3"), ("Abseil", "3")]}
+    recipe = easyconfig(site, "PythonBundle", "text", exts_list=[("minitext", "1.0")], **stack, **toolchain)
+    assert_built(site.eb(recipe, HOOKS, "--robot"))
+    assert saved_report(site, "text", "1.0-GCCcore-12.2.0")["checked"] == 1

@@ -91,6 +91,7 @@ def test_real_build_failures_in_colour(lab, generator, links, code, expected):
         ("RuntimeError: Error 34: CUDA driver is a stub library", "cuda-stub"),
         ("ld.lld: error: undefined symbol: absl::lts_20240722::Mutex::Lock()", "underlinked"),
         ("ld: libx.so: undefined reference to `std::f()@GLIBCXX_3.4.30'", "library-too-old"),
+        ("ERROR: No matching distribution found for torch", "build-failure"),
         ("== torchhooks: error[static-tls]: libtcmalloc.so cannot be loaded", "static-tls"),
     ],
 )

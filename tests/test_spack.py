@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 RE2 = ["depends_on('mini-re2')", "depends_on('mini-abseil')"]
-PYTHON_BUILD = ["depends_on('py-setuptools', type='build')", "depends_on('cmake', type='build')"]
+PYTHON_BUILD = [f"depends_on('{name}', type='build')" for name in ("py-setuptools", "cmake", "gmake")]
 INSTALL = "install(TARGETS ops DESTINATION lib)"
 
 

@@ -74,11 +74,13 @@ def _toolkit_fix(gpu: Capability, tool: str) -> str:
 
 
 def validate_list(
-    value: str, gpus: Sequence[Capability], toolkit: Support, torch: Support, tool: str, lenient: bool
+    value: str, gpus: Sequence[Capability], toolkit: Support, torch: Support, tool: str, for_pytorch: bool
 ) -> list[Finding]:
-    """`lenient` is for CMake, which skips empty entries and knows the form 8.6(8.0)."""
+    """PyTorch's own list goes to CMake, which skips empty entries and knows the form 8.6(8.0)."""
     targets: list[Capability] = []
-    words = _WITH_VIRTUAL.sub("", value).replace(";", " ").split() if lenient else value.replace(" ", ";").split(";")
+    words = (
+        _WITH_VIRTUAL.sub("", value).replace(";", " ").split() if for_pytorch else value.replace(" ", ";").split(";")
+    )
     problem = ""
     for word in (word for word in words if not _NAMED.fullmatch(word)):
         try:
@@ -92,9 +94,12 @@ def validate_list(
         targets += parsed
     own = f"TORCH_CUDA_ARCH_LIST is set to {value!r}"
     if problem:
-        better = spell(plan_list(targets or gpus, toolkit, torch, tool)[0], ";")
-        advice = f"set it to {better!r}, or " if better else ""
-        return [Finding("cuda-arch", ERROR, f"{own}, but {problem}", f"{advice}leave it unset and {set_gpus(tool)}")]
+        better = plan_list(targets or gpus, toolkit, torch, tool)[0]
+        advice = "leave it unset, so that torchhooks plans it"
+        if for_pytorch:  # its recipes derive the list from the site's setting
+            advice = set_gpus(tool, spell([each.target for each in better], ",") or "8.0,9.0")
+        advice = f"set it to {spell(better, ';')!r}, or {advice}" if better else advice
+        return [Finding("cuda-arch", ERROR, f"{own}, but {problem}", advice)]
     uncovered = [gpu.plain for gpu in gpus if not any(each.runs_on(gpu.plain, each.ptx) for each in targets)]
     if uncovered and len(targets) == len(words):
         summary = f"{own}, which has nothing for GPUs of capability {spell(uncovered)}"

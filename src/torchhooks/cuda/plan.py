@@ -59,7 +59,7 @@ def plan_cuda(build: Build) -> CudaPlan:
     own = build.variable(ARCH_LIST)
     targets: Sequence[Capability] = ()
     if own and not re.search(r"[$`%]", own):  # what a shell computes cannot be known here
-        findings += validate_list(own, gpus, toolkit.support, accepted, build.tool, lenient=build.is_torch)
+        findings += validate_list(own, gpus, toolkit.support, accepted, build.tool, for_pytorch=build.is_torch)
         if not errors_in(findings) and re.fullmatch(r"([\d.;af ]|\+PTX)+", own):
             targets = parse_capabilities(own)
     elif not own:

@@ -38,6 +38,8 @@ def attach(package: Any) -> None:
 class Installation:
     def __init__(self, package: Any, builder: Any) -> None:
         self.package, self.spec, self.builder = package, package.spec, builder
+        named = os.environ.get("TORCHHOOKS_CONFIG")
+        self.settings_file = os.path.abspath(named) if named else None  # the phases run in the source folder
         self.supervisor: Supervisor | None = None
         self.compilation: Compilation | None = None
 
@@ -66,7 +68,7 @@ class Installation:
         return "\n".join([*map(render_finding, errors_in(self.supervisor.report.findings)), *saved])
 
     def _start(self) -> None:
-        settings = recipe_settings(load_settings(), self.package)
+        settings = recipe_settings(load_settings(self.settings_file), self.package)
         if settings.mode == "off":
             return
         supervisor = self.supervisor = Supervisor(
