@@ -98,6 +98,9 @@ class Causes:
         self._found: dict[tuple[str, str], list[Finding]] = {}
         self._listed: set[tuple[str, str]] = set()
 
+    def __len__(self) -> int:
+        return sum(map(len, self._found.values()))
+
     def add(self, cause: str, finding: Finding, keep_details: bool = False) -> None:
         """The first error speaks for the rest, unless `keep_details` makes a list of them all."""
         self._found.setdefault((finding.code, cause), []).append(finding)

@@ -12,6 +12,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from ..loader.files import read_text
@@ -21,6 +22,7 @@ _LINK_RULE = re.compile(r"\w+_(?:SHARED_LIBRARY|MODULE_LIBRARY|EXECUTABLE)_LINKE
 _NINJA_STATEMENT = re.compile(r"build ((?:[^$:]|\$.)*): (\S+)")
 _NINJA_WORD = re.compile(r"(?:[^$ ]|\$.)+")
 _NINJA_VARIABLES = ("  LINK_FLAGS = ", "  LINK_PATH = ", "  LINK_LIBRARIES = ")
+_SHELL_WORD = re.compile(r"""(?:[^\s"'\\]+|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+""")
 _LARGEST = 1 << 30
 
 
@@ -75,13 +77,17 @@ def read_project(record: str) -> Project:
 
 
 def split_command(text: str, folder: str) -> list[str]:
-    """Shell words, with @response files opened."""
-    try:
-        words = shlex.split(text) if re.search(r"""["'\\]""", text) else text.split()
-        words = [word.replace("\\$", "$").replace("\\`", "`") for word in words]  # shlex leaves these in quotes
-    except ValueError:
-        words = text.split()
+    """Shell words, with @response files opened. shlex is too slow for whole lines, so it gets only quoted words."""
+    words = [
+        _unquoted(word) if '"' in word or "'" in word or "\\" in word else word for word in _SHELL_WORD.findall(text)
+    ]
     return expand_responses(words, folder)
+
+
+@cache
+def _unquoted(word: str) -> str:
+    # shlex leaves the backslash before these two in double quotes.
+    return "".join(shlex.split(word)).replace("\\$", "$").replace("\\`", "`")
 
 
 def expand_responses(words: list[str], folder: str) -> list[str]:
@@ -129,8 +135,9 @@ def _from_ninja(project: Project, outputs: set[str]) -> Iterator[LinkLine]:
 def _from_makefiles(project: Project, outputs: set[str]) -> Iterator[LinkLine]:
     for target in project.targets.values():
         home = f"{target.folder}/CMakeFiles/{target.name}.dir"
-        rules = re.findall(r"^((?:[^\s:#\\]|\\.)+\.(?:a|so[\d.]*)):", read_text(f"{home}/build.make", _LARGEST), re.M)
-        outputs.update(os.path.normpath(os.path.join(project.build, rule.replace("\\", ""))) for rule in rules)
+        rules = set(re.findall(r"\n([^\s#:][^\n:]*):", read_text(f"{home}/build.make", _LARGEST)))
+        made = (rule.replace("\\", "") for rule in rules if LIBRARY_FILE.fullmatch(rule))
+        outputs.update(os.path.normpath(os.path.join(project.build, path)) for path in made)
         if target.kind in ("SHARED_LIBRARY", "MODULE_LIBRARY", "EXECUTABLE"):
             words = split_command(read_text(f"{home}/link.txt", _LARGEST), target.folder)
             if "-o" in words[:-1]:

@@ -22,7 +22,7 @@ from ..loader.files import Files, is_within
 from ..loader.process import System
 from ..loader.search import Loaded, closure
 from ..settings import Settings
-from .linker import Input, inputs, link_folders, script_inputs
+from .linker import Input, inputs, library_words, link_folders, script_inputs
 
 
 def check_project(project: Project, settings: Settings, tool: str, environment: Mapping[str, str]) -> list[Finding]:
@@ -47,7 +47,8 @@ class _Checker:
         self.folders = list(dict.fromkeys([*filter(None, ":".join(extra).split(":")), *project.implicit_folders]))
         implicit = [name if "/" in name else f"-l{name}" for name in project.implicit_libraries]
         self.implicit = [each.path for each in inputs(self.files, implicit, "/", self.folders) if each.path]
-        self._inputs: dict[LinkLine, list[Input]] = {}
+        self._inputs: dict[tuple[str, tuple[str, ...]], list[Input]] = {}
+        self._sound: set[tuple[Input, ...]] = set()
         self._exports: dict[str, list[Exports]] = {}
         self._archives: dict[str, tuple[Archive, list[Reference]] | None] = {}
         self._lacking: dict[object, list[Reference]] = {}
@@ -76,13 +77,18 @@ class _Checker:
         return any(link_name(each.path or "") == library for each in self._inputs_of(line))
 
     def _inputs_of(self, line: LinkLine) -> list[Input]:
-        if line not in self._inputs:
-            self._inputs[line] = inputs(self.files, line.words, line.folder, self.folders)
-        return self._inputs[line]
+        key = (line.folder, library_words(line.words))
+        if key not in self._inputs:
+            self._inputs[key] = inputs(self.files, key[1], line.folder, self.folders)
+        return self._inputs[key]
 
     def check_line(self, line: LinkLine) -> None:
+        # A project's targets mostly link the same few sets of libraries.
+        libraries, reported = tuple(self._inputs_of(line)), len(self.causes)
+        if libraries in self._sound:
+            return
         present, unbuilt = [], []
-        for each in self._inputs_of(line):
+        for each in libraries:
             if each.path and each.path not in self.outputs and self.files.read(each.path):
                 present.append(each.path)
             else:
@@ -93,6 +99,8 @@ class _Checker:
             available = tuple(dict.fromkeys([*present, *self._behind(unbuilt), *self.implicit]))
             for archive in archives:
                 self._check_archive(line, archive, available, unbuilt)
+        if len(self.causes) == reported:
+            self._sound.add(libraries)
 
     def _behind(self, unbuilt: Sequence[str]) -> Iterator[str]:
         """What the project's own shared libraries on a line will bring with them."""
@@ -161,8 +169,8 @@ class _Checker:
             self._lacking[path, available] = without(
                 needs, (r for other in available for r in self._satisfied[path, other])
             )
-        owner = self.families.of_library(path)
         for family, group in by_family(self.families, self._lacking[path, available]).items():
+            owner = self.families.of_library(path)
             if family and any(map(family.has_library, unbuilt)):
                 continue
             if family and owner and family.name in owner.requires:

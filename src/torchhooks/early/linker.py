@@ -41,6 +41,15 @@ def linker_words(words: Sequence[str]) -> Iterator[str]:
             yield word + next(flat, "") if word in ("-L", "-l") else word
 
 
+def library_words(words: Sequence[str]) -> tuple[str, ...]:
+    """The words that bear on which libraries are linked."""
+    return tuple(
+        word
+        for word in linker_words(words)
+        if word.startswith(("-l", "-L", "-B", "-static")) or word.endswith(".a") or ".so" in word
+    )
+
+
 def link_folders(words: Sequence[str], start: str) -> list[str]:
     return [os.path.normpath(os.path.join(start, word[2:])) for word in linker_words(words) if word.startswith("-L")]
 

@@ -40,6 +40,7 @@ class _Matcher:
         data = table("logs")
         self.anchors = sorted({anchor.encode() for row in (data, *data["pattern"]) for anchor in row["anchors"]})
         self.markers = {name: re.compile(data[name]) for name in ("whole_success", "success", "failure")}
+        self.noise = re.compile(data["noise"].encode())
         self.harmless = re.compile(data["harmless"])
         self.rows = [(row, re.compile(row["match"]), row["anchors"]) for row in data["pattern"]]
         self.classify = lru_cache(maxsize=1024)(self._classify)
@@ -65,7 +66,7 @@ def explain(stream: BinaryIO, settings: Settings, tool: str = "shell") -> Report
     failure: tuple[int, str] | None = None
     has_failed = False
     try:
-        for line in anchored_lines(unpacked(stream), matcher.anchors):
+        for line in anchored_lines(unpacked(stream), matcher.anchors, matcher.noise):
             marker, hits = matcher.classify(line.text)
             if hit := next((hit for hit in hits if _fits_context(hit, line)), None):
                 current = _better(current, hit, line.number)
