@@ -136,3 +136,10 @@ def test_a_plugin_whose_host_opens_its_dependency_by_path(lab):
     only_error(audit(lab.home / "jdk"), "missing-library")
     assert run(lab.compile("jdk/bin/host", HOST_SOURCE, "-ldl"), machine, plugin).returncode == 0
     assert verdicts(audit(lab.home / "jdk")) == [("warning", "missing-library")]
+
+
+def test_torchs_global_deps_are_no_optional_plugin(lab, site):
+    (lab.home / "cuda/libcudart.so.12").unlink()
+    assert "libcudart" in real_import(site, "torch")
+    only_error(audit(site), "missing-library")
+    only_error(audit(lab.module("site-packages/ext.so", "", site / "torch/lib/libc10.so")), "missing-library")

@@ -85,4 +85,5 @@ def test_the_environment_overrides_the_mode(tree):
     assert cli("audit", tree, "--config", settings, TORCHHOOKS_MODE="fail").returncode == 1
     warned = cli("audit", tree, TORCHHOOKS_MODE="warn")
     assert warned.returncode == 0 and "warning[underlinked]" in warned.stdout
+    assert cli("run", "--", "true", TORCHHOOKS_CONFIG="/no/such/file", TORCHHOOKS_MODE="off").returncode == 0
     assert cli("audit", tree, TORCHHOOKS_MODE="wran").returncode == 2

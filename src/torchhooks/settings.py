@@ -98,6 +98,9 @@ class Settings:
 
     def layered(self, data: object, origin: str) -> Settings:
         """These settings with `data` on top. Tables merge, waivers add up, TORCHHOOKS_MODE beats all."""
+        forced = _forced_mode()
+        if forced == "off":
+            return Settings(mode="off")
         try:
             _check_shape(data, _SHAPE, "")
             assert isinstance(data, Mapping)
@@ -105,9 +108,6 @@ class Settings:
             cuda_cc = parse_capabilities(data["cuda_cc"]) if "cuda_cc" in data else self.cuda_cc
         except UsageError as error:
             raise UsageError(f"{origin}: {error}") from None
-        forced = os.environ.get("TORCHHOOKS_MODE", "").strip().lower()
-        if forced:
-            _check_choice(forced, MODES, "TORCHHOOKS_MODE")
         return replace(
             self,
             mode=forced or data.get("mode", self.mode),
@@ -124,9 +124,17 @@ class Settings:
         )
 
 
+def _forced_mode() -> str:
+    """Switching torchhooks off must work even when its settings are broken."""
+    forced = os.environ.get("TORCHHOOKS_MODE", "").strip().lower()
+    if forced:
+        _check_choice(forced, MODES, "TORCHHOOKS_MODE")
+    return forced
+
+
 def load_settings(path: str | None = None) -> Settings:
     path = path or os.environ.get("TORCHHOOKS_CONFIG")
-    if not path:
+    if not path or _forced_mode() == "off":
         return Settings().layered({}, "the defaults")
     try:
         with open(path, "rb") as file:

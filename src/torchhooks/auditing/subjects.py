@@ -33,6 +33,12 @@ def links_torch(file: ElfFile) -> bool:
     return any(map(_TORCH_LIBRARY.match, file.needed))
 
 
+def torch_subjects(python: PythonProcess) -> list[Subject]:
+    """What `import torch` itself opens."""
+    process = python.after_torch
+    return [Subject(process, root, Role.REQUIRED, not python.vouches_for("")) for root in python.torch_roots]
+
+
 class Subjects:
     def __init__(
         self, context: Context, system: System, interpreter: Interpreter | None, named: Collection[str]
@@ -42,6 +48,7 @@ class Subjects:
         self.judged: set[ElfFile] = set()
         self._hosted: dict[str, list[tuple[str, str]]] = {}  # soname -> (its path, the file that loads it)
         self._pythons: dict[tuple[str, str], PythonProcess] = {}
+        self._needs_torch: dict[PythonProcess, None] = {}
 
     def all(self, paths: dict[str, ElfFile]) -> Iterator[Subject]:
         """Programs and modules first. A library that one of them loads has been judged as it is used."""
@@ -66,6 +73,8 @@ class Subjects:
                 file = libraries.pop(path)
                 if subject := self.open(path, file):
                     yield self._settled(subject)
+        for python in self._needs_torch:  # what links torch cannot work unless `import torch` does
+            yield from (subject for subject in torch_subjects(python) if subject.root.file not in self.judged)
 
     def _settled(self, subject: Subject) -> Subject:
         for loaded in subject.objects:
@@ -111,10 +120,14 @@ class Subjects:
         ):
             return self._with_preloads(self.system.start_host(file.machine), path, role, None)
         python = self.python_for(path, file.machine)
+        if python.is_loaded_by_torch(file):
+            role = Role.REQUIRED
         if python.torch and _may_be_apart_from_torch(file, python):
             alone = self._with_preloads(python.started, path, role, python)
             if alone and not any(map(absent_needs, alone.objects)):
                 return alone
+        if links_torch(file):
+            self._needs_torch[python] = None
         return self._with_preloads(python.after_torch, path, role, python)
 
     def _with_preloads(self, base: Process, path: str, role: Role, python: PythonProcess | None) -> Subject | None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..auditing.auditor import Auditor, Request
-from ..auditing.subjects import is_module
+from ..auditing.subjects import is_module, torch_subjects
 from ..build import SYSTEM_PREFIXES
-from ..checks.context import Role, Subject
+from ..checks.context import Subject
 from ..elf.dynamic import ElfFile
 from ..findings import ERROR, WARNING, Causes, Finding, errors_in
 from ..loader.files import read_text
@@ -47,7 +47,7 @@ def check_dependencies(
     files = {path: file for file, path in auditor.context.audited.items() if file.machine == os.uname().machine}
     imported = _imported_modules(files)
 
-    def errors_from(subjects: Iterator[Subject]) -> list[Finding]:
+    def errors_from(subjects: Iterable[Subject]) -> list[Finding]:
         auditor.context.causes = Causes()
         auditor.check_processes(subjects)
         return errors_in(auditor.context.causes.findings())
@@ -63,13 +63,11 @@ def check_dependencies(
     ]
 
 
-def _torch_subjects(auditor: Auditor) -> Iterator[Subject]:
+def _torch_subjects(auditor: Auditor) -> list[Subject]:
     interpreter = auditor.subjects.interpreter
-    if interpreter and interpreter.path:
-        python = auditor.subjects.python_at(interpreter.path[0], os.uname().machine)
-        process = python.after_torch
-        for root in python.torch_roots:
-            yield Subject(process, root, Role.REQUIRED, not python.vouches_for(""))
+    if interpreter is None or not interpreter.path:
+        return []
+    return torch_subjects(auditor.subjects.python_at(interpreter.path[0], os.uname().machine))
 
 
 def _imported_modules(files: Mapping[str, ElfFile]) -> dict[str, ElfFile]:

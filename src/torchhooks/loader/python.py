@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..elf.dynamic import ElfFile
 from ..errors import UsageError
 from .binding import Binder
 from .files import read_text
@@ -88,6 +89,10 @@ class Torch:
         return found[1] if found else None
 
     @property
+    def global_deps(self) -> str:
+        return f"{self.folder}/lib/libtorch_global_deps.so"
+
+    @property
     def version(self) -> str | None:
         return self._recorded("__version__")
 
@@ -109,6 +114,9 @@ class PythonProcess:
     def vouches_for(self, version: str) -> bool:
         """Whether this is known to be the Python of a module tagged `version`, or of an untagged one."""
         return self.interpreter.named and bool(self.started.program.path) and version in ("", self.interpreter.version)
+
+    def is_loaded_by_torch(self, file: ElfFile) -> bool:
+        return self.torch is not None and self.system.files.elf(self.torch.global_deps) is file
 
     @cached_property
     def started(self) -> Process:
@@ -140,7 +148,7 @@ class PythonProcess:
             self.torch_roots.append(root)
 
     def _load_global_deps(self, process: Process, torch: Torch) -> Process:
-        path = f"{torch.folder}/lib/libtorch_global_deps.so"
+        path = torch.global_deps
         source = read_text(f"{torch.folder}/__init__.py")
         wheels = self._nvidia_wheel_libraries(source)
         if wheels and not self._succeeds(process.fork(), path):
