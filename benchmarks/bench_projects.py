@@ -19,9 +19,10 @@ PROJECTS = {
 
 
 def main(scratch):
+    all_builds = all_checks = 0
     for (name, suite), options in PROJECTS.items():
         build, report = scratch / name, scratch / "report.json"
-        variables = {"CMAKE_PREFIX_PATH": scratch / "prefix"}
+        variables = {"CMAKE_PREFIX_PATH": scratch / "prefix", "LD_LIBRARY_PATH": scratch / "prefix/lib"}
         configure = ["cmake", "-GNinja", "-S", provision.debian_source(name, suite), *options.split()]
         configure += [
             "-DCMAKE_BUILD_TYPE=Release",
@@ -44,9 +45,11 @@ def main(scratch):
         added = costs[0].seconds - plain_configure.seconds + relink(checked) - relink([])
         once(["cmake", "--install", build])
         total = sum(cost.seconds for cost in costs)
+        all_builds, all_checks = all_builds + total, all_checks + added
         statuses = [cost.status for cost in costs]
         print(
             f"{name}: exit {statuses}, findings {findings},",
             f"build {total:.0f} s, checks {added:.2f} s ({added / total:.1%})",
             flush=True,
         )
+    print(f"together: build {all_builds:.0f} s, checks {all_checks:.2f} s ({all_checks / all_builds:.1%})")

@@ -10,7 +10,8 @@ for argument; do
 done
 [ -f "$output" ] || exit 0
 
-# Starting Python costs more than most links, so nm first rules out libraries that need no known family.
+# Starting Python costs more than most links, so readelf first rules out libraries that need no known family.
+# (nm would load its plugins each time.)
 # A family's own libraries are passed over: they may leave each other's symbols to the final link.
 words=
 set -f
@@ -20,7 +21,7 @@ while read -r family_words globs; do
     done
     words=$words${family_words:+|$family_words}
 done < "$TORCHHOOKS_SESSION/family-words"
-if needs=$(nm -Dup -- "$output" 2>/dev/null); then
-    printf '%s\n' "$needs" | grep -qE " U (${words#|})" || exit 0
+if needs=$(readelf -W --dyn-syms -- "$output" 2>/dev/null); then
+    printf '%s\n' "$needs" | grep -qE " UND (${words#|})" || exit 0
 fi
 exec /bin/sh "$TORCHHOOKS_SESSION/helper" after-link "$output" "$@"
