@@ -49,6 +49,19 @@ def test_real_import_failures(lab):
     assert code_of(lab.imports(module)) == "unreadable-file"
 
 
+def test_real_link_failures_that_involve_a_librarys_own_needs(lab):
+    inner = lab.library("inner/libinner.so", defines("a"))
+    outer = lab.library("outer/libouter.so", uses("a") + defines("b"), inner, runpath(inner.parent))
+
+    def failure(symbol):
+        source = write(lab.home / "main.c", f"int {symbol}(void); int main(void) {{ return {symbol}(); }}")
+        return code_of(run("cc", source, "-Wl,--no-as-needed", outer, "-o", lab.home / "main").stderr)
+
+    assert failure("a") == "underlinked"
+    inner.unlink()
+    assert failure("b") == "missing-library"
+
+
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
 @pytest.mark.parametrize(
     ("links", "code", "expected"),
@@ -56,6 +69,7 @@ def test_real_import_failures(lab):
         ("-Wl,-z,defs", "namespace gloo { int f(int); } int n = gloo::f(1);", "underlinked"),
         ("-Wl,-z,defs -fuse-ld=gold", "#include <string>\nint f(std::string); int n = f({});", "abi-mismatch"),
         ("nonesuch", "", "missing-library"),
+        ("/nowhere/libnonesuch.so", "", "missing-library"),
         ("m", "#include <string>\nstd::string_view text;", "cxx-standard"),
         ("m", "int n = ;", "build-failure"),
     ],
@@ -91,6 +105,22 @@ def test_real_build_failures_in_colour(lab, generator, links, code, expected):
         ("RuntimeError: Error 34: CUDA driver is a stub library", "cuda-stub"),
         ("ld.lld: error: undefined symbol: absl::lts_20240722::Mutex::Lock()", "underlinked"),
         ("ld: libx.so: undefined reference to `std::f()@GLIBCXX_3.4.30'", "library-too-old"),
+        ("ld.lld: error: undefined reference due to --no-allow-shlib-undefined: gloo::f(int)", "underlinked"),
+        ("ld.lld: error: undefined reference: gloo::f(int)", "underlinked"),
+        ("ld.lld: error: libx.so: undefined reference to gloo::f(int) [--no-allow-shlib-undefined]", "underlinked"),
+        ("ld: libx.so: file not recognized: file truncated", "unreadable-file"),
+        ("libcudnn_cnn.so.9: undefined symbol: _ZN5cudnn3ops7versionEv", "shadowed-library"),
+        ("ImportError: /x/_C.so: undefined symbol: THPVariableClass", "abi-mismatch"),
+        ("RuntimeError: operator torchvision::nms does not exist", "abi-mismatch"),
+        ("Sanity check failed: Library libx.so.1 not found for /apps/y/lib/liby.so", "missing-library"),
+        ("ValueError: libcublas.so.*[0-9] not found in the system path ['/x']", "missing-library"),
+        ("ImportError: dlopen: cannot load any more object with static TLS", "static-tls"),
+        ("<jemalloc>: Unsupported system page size", "page-alignment"),
+        ("ptxas fatal   : Value 'sm_90' is not defined for option 'gpu-name'", "cuda-arch"),
+        ("RuntimeError: Cuda extensions are compiled with a version of Cuda that does not match", "cuda-version"),
+        ("RuntimeError: CUDA error: invalid device function", "missing-device-code"),
+        ("AssertionError: Torch not compiled with CUDA enabled", "cpu-only-build"),
+        ("RuntimeError: nms_impl: implementation for device cuda:0 not found.", "cpu-only-build"),
         ("ERROR: No matching distribution found for torch", "build-failure"),
         ("== torchhooks: error[static-tls]: libtcmalloc.so cannot be loaded", "static-tls"),
     ],
@@ -136,6 +166,7 @@ def test_a_probe_that_the_build_outlived_is_not_the_failure():
 
 def test_warnings_are_not_failures(tmp_path):
     log = WARNINGS + "image.py:13: UserWarning: Failed to load image Python extension: " + FAILURE.partition(": ")[2]
+    log += "Library libcuda.so.1 not found for /apps/y/lib/liby.so, but ignored since it is on the exception list\n"
     result = cli("explain", write(tmp_path / "log", log))
     assert result.returncode == 0 and "recognises no failure" in result.stdout
 

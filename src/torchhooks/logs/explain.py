@@ -14,7 +14,7 @@ from ..knowledge.families import Families
 from ..report import Report
 from ..settings import Settings
 from .scan import Line, anchored_lines, unpacked
-from .symbols import judge_symbols
+from .symbols import judge_linker_hints, judge_symbols
 
 _MOST_SITES = 200
 _LONGEST_QUOTE = 300
@@ -32,6 +32,7 @@ class Suspect:
 
     hit: Hit
     line: int
+    before: str
     sites: dict[Site, None] = field(default_factory=dict)
 
 
@@ -69,7 +70,7 @@ def explain(stream: BinaryIO, settings: Settings, tool: str = "shell") -> Report
         for line in anchored_lines(unpacked(stream), matcher.anchors, matcher.noise):
             marker, hits = matcher.classify(line.text)
             if hit := next((hit for hit in hits if _fits_context(hit, line)), None):
-                current = _better(current, hit, line.number)
+                current = _better(current, hit, line)
             if marker == "failure":
                 has_failed, failure = True, failure if has_failed else (line.number, line.text[:_LONGEST_QUOTE])
             elif marker:
@@ -103,9 +104,9 @@ def _fits_context(hit: Hit, line: Line) -> bool:
     return "after" not in hit.row or bool(re.search(hit.row["after"], line.before + line.text))
 
 
-def _better(current: Suspect | None, hit: Hit, number: int) -> Suspect:
+def _better(current: Suspect | None, hit: Hit, line: Line) -> Suspect:
     if current is None or hit.row["rank"] < current.hit.row["rank"]:
-        current = Suspect(hit, number)
+        current = Suspect(hit, line.number, line.before)
     if hit.row is current.hit.row and len(current.sites) < _MOST_SITES:
         symbol = hit.fields.get("symbol") or hit.fields.get("bare") or hit.fields.get("name", "")
         if symbol or hit is current.hit:
@@ -121,7 +122,9 @@ def _finding(suspect: Suspect, severity: str, settings: Settings, tool: str) -> 
     else:
         symbols = [site.symbol for site in suspect.sites]
         at_link_time = bool(fields["symbol"] or re.search(r"\b(ld|lld|mold)\b", text))
-        code, summary, advice, unsure = judge_symbols(symbols, at_link_time, Families(settings.families), tool)
+        families = Families(settings.families)
+        hinted = judge_linker_hints(symbols[0], text, suspect.before, families, tool)
+        code, summary, advice, unsure = hinted or judge_symbols(symbols, at_link_time, families, tool)
     details = [("line", f"{suspect.line}: {text}")]
     if unsure:
         details.append(("note", f"the log alone cannot settle {unsure}; torchhooks audit on the files can"))

@@ -10,6 +10,7 @@ from ..knowledge import fixes
 from ..knowledge.families import Families
 
 _STRING_IN_SIGNATURE = re.compile(r"__cxx11|cxx11\]|B5cxx11|^_Z.*(Ss$|RKSs|ESs)|std::string\b")
+_NEEDED_LIBRARY_NOT_FOUND = re.compile(r"warning: (\S+), needed by \S+, not found")
 
 
 class Verdict(NamedTuple):
@@ -17,6 +18,22 @@ class Verdict(NamedTuple):
     summary: str
     fix: str
     unsure: str
+
+
+def judge_linker_hints(symbol: str, line: str, before: str, families: Families, tool: str) -> Verdict | None:
+    """GNU ld says more than the symbol where a library's own needs are involved."""
+    family = families.of_symbol(symbol)
+    if "undefined reference to symbol " in line:
+        if family:
+            return Verdict("underlinked", f"{family.name} is used but not linked", fixes.link(tool, [], family, {}), "")
+        summary = "a library is used, but only another library links it"
+        return Verdict("underlinked", summary, "link the library that the log's next line names", "")
+    absent = _NEEDED_LIBRARY_NOT_FOUND.findall(before)
+    if library := next((name for name in absent if family is None or family.has_library(name)), None):
+        summary = f"the linker does not find {library}, which a library on the line needs"
+        advice = f"add the package that provides {library} to the dependencies, or name its folder in -Wl,-rpath-link"
+        return Verdict("missing-library", summary, advice, "whether the symbols are that library's")
+    return None
 
 
 def judge_symbols(symbols: Sequence[str], at_link_time: bool, families: Families, tool: str) -> Verdict:
