@@ -92,6 +92,14 @@ def test_the_build_folder_outlives_the_run(lab, project, cmake):
     assert run("cmake", "--build", subject.home / "build", "--clean-first").returncode == 0
 
 
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_cures_hold_when_only_the_configure_step_is_wrapped(lab, project, release, generator):
+    subject = project(ops("re2"), PATH=on_path(release), CMAKE_GENERATOR=generator)
+    subject.under_torchhooks("cmake", "-B", "build")
+    assert_cured(lab, subject, run("cmake", "--build", "build", cwd=subject.home, **subject.variables))
+
+
 @pytest.mark.parametrize(
     "own",
     [

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cmake_project import Project, ops, prefixes
+from cmake_project import USES_RE2, Project, ops, prefixes
 from lab import defines, run, runpath, uses, write
 
 NO_CURES = "[cures]\ncmake_targets = false\ngloo = false\n"
@@ -29,6 +29,15 @@ def test_static_re2_without_abseil_stops_before_the_first_object(project, standi
     result = subject.build(cmake=cmake)
     assert (result.returncode, subject.verdicts, subject.objects()) == (1, [("error", "underlinked")], [])
     assert "abseil" in result.stderr
+
+
+def test_a_stopped_build_is_checked_and_cured_when_it_is_resumed(lab, project, standins):
+    subject = project(ops("re2"), USES_RE2, LIBRARY_PATH=standins / "RE2/lib").settings(NO_CURES)
+    subject.build()
+    subject.under_torchhooks("cmake", "--build", "build")
+    assert (subject.verdicts, subject.objects()) == ([("error", "underlinked")], [])
+    assert subject.settings("").under_torchhooks("cmake", "--build", "build").returncode == 0
+    assert lab.dlopen(subject.library).returncode == 0
 
 
 @pytest.mark.parametrize(

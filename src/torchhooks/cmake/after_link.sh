@@ -21,7 +21,6 @@ while read -r family_words globs; do
     done
     words=$words${family_words:+|$family_words}
 done < "$TORCHHOOKS_SESSION/family-words"
-if needs=$(readelf -W --dyn-syms -- "$output" 2>/dev/null); then
-    printf '%s\n' "$needs" | grep -qE " UND (${words#|})" || exit 0
-fi
+{ readelf -W --dyn-syms -- "$output" 2>/dev/null || echo unread; } |
+    LC_ALL=C grep -qE "^unread| UND (${words#|})" || exit 0
 exec /bin/sh "$TORCHHOOKS_SESSION/helper" after-link "$output" "$@"

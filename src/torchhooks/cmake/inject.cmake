@@ -32,7 +32,9 @@ function(_torchhooks_collect directory excluded)
 endfunction()
 
 function(_torchhooks_finish)
-  include("$ENV{TORCHHOOKS_SESSION}/plan.cmake")
+  # include() would make the build depend on this temporary file, and configure again without the cures once it is gone.
+  file(READ "$ENV{TORCHHOOKS_SESSION}/plan.cmake" plan)
+  cmake_language(EVAL CODE "${plan}")
   _torchhooks_collect("${CMAKE_SOURCE_DIR}" FALSE)
   get_property(project_targets GLOBAL PROPERTY TORCHHOOKS_TARGETS)
   _torchhooks_cure()

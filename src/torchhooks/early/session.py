@@ -11,17 +11,20 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from ..build import Build
 from ..cmake.injection import PLAIN_PATH, wrapper_in, write_injection
 from ..errors import UsageError
-from ..findings import WARNING, Finding, Site, one_per_cause
+from ..findings import WARNING, Finding, Site, errors_in, one_per_cause
 from ..loader.files import read_text
+from ..policy import apply_policy
 from ..settings import Settings
 from .helper import STOP, check_configured
 
 _MOST_FOLDERS = 5000
+_MARK = "TORCHHOOKS_INJECTED"
 _HELPER = """\
 # Runs torchhooks with its own Python and libraries, whatever the build has loaded.
 TORCHHOOKS_LIBRARY_PATH=$LD_LIBRARY_PATH LD_LIBRARY_PATH={library_path} LD_PRELOAD= \\
@@ -41,6 +44,10 @@ def _contents(path: str) -> str:
             return os.fsdecode(file.read())
     except OSError:
         return ""
+
+
+def _cache_of(folder: str) -> str:
+    return read_text(f"{folder}/CMakeCache.txt", 1 << 24)
 
 
 class Session:
@@ -88,18 +95,25 @@ class Session:
             for task in self._lines("crashed"):
                 summary = f"torchhooks could not start its own Python inside the build, so the {task} check did not run"
                 findings.append(Finding("internal-error", WARNING, summary, "see the build's output for the reason"))
+            if errors_in(apply_policy(findings, self.settings, self.build.tool, set())):
+                self._configure_again_next_time()
             return one_per_cause([*findings, *self._skipped_injection()]), self._lines("changes")
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _configure_again_next_time(self) -> None:
+        """A setup.py may skip CMake when it resumes, and would get neither the check nor a cure switched on since."""
+        for folder in {*self._injected(), *self._built()}:
+            if _MARK in _cache_of(folder):
+                with suppress(OSError):
+                    os.utime(f"{folder}/CMakeCache.txt")
+
     def _skipped_injection(self) -> Iterator[Finding]:
-        injected = {os.path.realpath(read_text(path).partition("\n")[0].partition("\t")[2]) for path in self._records()}
-        built = [*self._lines("built"), *self.build.build_folders]
+        injected = self._injected()
         missed = [
             folder
-            for folder in dict.fromkeys([*built, *self._freshly_configured()])
-            if os.path.realpath(folder) not in injected
-            and "TORCHHOOKS_INJECTED" not in (read_text(f"{folder}/CMakeCache.txt", 1 << 24) or "TORCHHOOKS_INJECTED")
+            for folder in dict.fromkeys([*self._built(), *self._freshly_configured()])
+            if os.path.realpath(folder) not in injected and _MARK not in (_cache_of(folder) or _MARK)
         ]
         if places := missed or self._lines("skipped"):
             yield Finding(
@@ -115,8 +129,12 @@ class Session:
                 summary = "CMake cannot use a folder with a semicolon in its name, so the injection did not search it"
                 yield Finding("injection-skipped", WARNING, summary, "rename the folder", (Site(prefix),))
 
-    def _records(self) -> list[str]:
-        return glob.glob(f"{self.folder}/checked-*") + glob.glob(f"{self.folder}/configured/*")
+    def _injected(self) -> set[str]:
+        records = glob.glob(f"{self.folder}/checked-*") + glob.glob(f"{self.folder}/configured/*")
+        return {os.path.realpath(read_text(path).partition("\n")[0].partition("\t")[2]) for path in records}
+
+    def _built(self) -> list[str]:
+        return [*self._lines("built"), *self.build.build_folders]
 
     def _freshly_configured(self) -> Iterator[str]:
         for top in self.build.build_folders:
