@@ -21,7 +21,5 @@ def main(scratch):
             file.writelines(STEP.format(n=n) + NOISE.format(n=n) * (n % 10 == 0) for n in range(start, start + 10_000))
             start += 10_000
         file.write(FAILURE)
-    grep, ours = medians(
-        ["grep", "-E", "undefined reference|No space left", log], [*TORCHHOOKS, "explain", log], runs=1
-    )
+    grep, ours = medians(["grep", "-E", "undefined reference|No space left", log], [*TORCHHOOKS, "explain", log])
     print(f"explain {ours.seconds:.1f} s, {ours.megabytes:.0f} MB, exit {ours.status}; grep {grep.seconds:.1f} s")

@@ -2,7 +2,7 @@
 
 import provision
 from cmake_project import Project
-from measure import TORCHHOOKS, once
+from measure import TORCHHOOKS, medians
 
 TARGETS = """find_package(re2 REQUIRED)
 foreach(n RANGE 1 1000)
@@ -16,8 +16,8 @@ def main(scratch):
     project, prefix = Project(scratch, TARGETS), provision.static_re2()
     for generator in ("Ninja", "Unix Makefiles"):
         variables = {"CMAKE_GENERATOR": generator, "CMAKE_PREFIX_PATH": f"{prefix}/re2:{prefix}/abseil"}
-        plain = once(["cmake", "-B", f"plain {generator}"], project.home, **variables)
-        ours = once([*TORCHHOOKS, "run", "--", "cmake", "-B", f"checked {generator}"], project.home, **variables)
+        configure = ["sh", "-c", "rm -rf build && cmake -B build"]
+        plain, ours = medians(configure, [*TORCHHOOKS, "run", "--", *configure], cwd=project.home, **variables)
         print(
             f"{generator}: cmake {plain.seconds:.1f} s,",
             f"torchhooks adds {ours.seconds - plain.seconds:.1f} s, exit {ours.status}",

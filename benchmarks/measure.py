@@ -27,7 +27,7 @@ def once(command, cwd=None, **variables):
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, process.returncode)
 
 
-def medians(*commands, runs=5):
+def medians(*commands, runs=5, **options):
     """In turns, after one run that fills the operating system's page cache for all alike."""
-    rounds = [[once(command) for command in commands] for _ in range(runs + 1)][1:]
+    rounds = [[once(command, **options) for command in commands] for _ in range(runs + 1)][1:]
     return [Cost(*map(statistics.median, zip(*costs))) for costs in zip(*rounds)]
