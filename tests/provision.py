@@ -166,10 +166,14 @@ def _apt(state, *arguments, **options):
     return call("apt-get", *flags, "-oAPT::Sandbox::User=root", *arguments, **options)
 
 
+def debian_mirror():
+    return call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian").split()[0]
+
+
 @cached
 def _apt_state(folder):
     """Other suites and machines than this system's, from its mirror. The system's apt is untouched."""
-    mirror = call("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian").split()[0]
+    mirror = debian_mirror()
     key = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
     (folder / "sources.list").write_text(
         f"deb-src [{key}] {mirror} trixie main\ndeb-src [{key}] {mirror} bookworm main\n"
