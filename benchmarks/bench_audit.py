@@ -6,9 +6,9 @@ import provision
 from lab import Lab, uses
 from measure import TORCHHOOKS, medians
 from provision import call
-from torchhooks.loader.files import Files
-from torchhooks.python.packages import Packages
-from torchhooks.trial.plan import top_level_names
+from torchhooks.auditing.trial.plan import top_level_names
+from torchhooks.binary.loader.files import Files
+from torchhooks.host.python.packages import Packages
 
 
 def is_elf(path):

@@ -12,8 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 from small_site import LMOD
-from torchhooks.preflight.sources import foresee_source
-from torchhooks.results.report import errors_in
+from torchhooks.building.preflight.sources import foresee_source
+from torchhooks.findings.report import errors_in
 from torchhooks.shipped import shipped_path
 
 

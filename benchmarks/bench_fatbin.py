@@ -6,7 +6,7 @@ import provision
 from measure import medians
 
 READ = """import sys
-from torchhooks.elf.fatbin import Source, read_containers
+from torchhooks.binary.elf.fatbin import Source, read_containers
 with Source(sys.argv[1]) as source: print([str(i) for c in read_containers(source) for i in c.images])"""
 
 

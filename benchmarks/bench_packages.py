@@ -24,8 +24,8 @@ from lab import Lab, run
 from measure import TORCHHOOKS
 from provision import call
 from python_site import constructor
-from torchhooks.loader.files import Files
-from torchhooks.python.distributions import normal_name
+from torchhooks.binary.loader.files import Files
+from torchhooks.host.python.distributions import normal_name
 
 LOADED = "import {}; print(*(line.split()[-1] for line in open('/proc/self/maps') if '.so' in line))"
 NEEDS = {"mpi4py": ["mpich"]}

@@ -3,11 +3,6 @@
 Each stage that ends well is recorded, so an interrupted run goes on where it was.
 """
 
-import json
-import shutil
-import sys
-import time
-
 import provision
 from debian_root import DebianRoot
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from lab import environment, write
 from measure import TORCHHOOKS, once
 from module_site import lmod
-from torchhooks.loader.files import Files
-from torchhooks.processes import descendants
+from torchhooks.binary.loader.files import Files
+from torchhooks.host.processes import descendants
 
 SYSTEM = Path("/usr/lib/x86_64-linux-gnu")
 LOOP = """for file in "$MODULEPATH"/*/*.lua; do name=${file#"$MODULEPATH"/}; name=${name%.lua}

@@ -30,7 +30,7 @@ class DebianRoot:
         provision.call("debootstrap", "--variant=minbase", "trixie", self.folder, provision.debian_mirror())
 
     def run(self, script, log, **variables):
-        """Runs a shell script, with the checkout at /torchhooks. Appends its output to `log`, and returns its status."""
+        """Runs a shell script, with the checkout at /torchhooks. Returns its status; `log` gets its output."""
         (self.folder / "torchhooks").mkdir(exist_ok=True)
         shutil.copy(ssl.get_default_verify_paths().cafile, self.folder / "etc/host-certificates.crt")
         shutil.copy("/etc/hosts", self.folder / "etc/hosts")  # gloo looks up the host's own name

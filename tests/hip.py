@@ -5,9 +5,9 @@ import re
 
 from lab import environment, write
 from provision import call
-from torchhooks.elf.bundles import read_bundles
-from torchhooks.elf.header import named_sections, read_header
-from torchhooks.elf.source import Source
+from torchhooks.binary.elf.bundles import read_bundles
+from torchhooks.binary.elf.header import named_sections, read_header
+from torchhooks.binary.elf.source import Source
 
 KERNEL = "#include <hip/hip_runtime.h>\n__global__ void {0}(int *p) {{ *p = 1; }}\n"
 # clang needs no ROCm if these are declared by hand.

@@ -14,8 +14,8 @@ from lab import cli, write
 from torchhooks import UsageError
 from torchhooks.building.cuda.plan import plan_cuda
 from torchhooks.building.description import Build
-from torchhooks.building.intent import always_compiles, has_chosen_parts
-from torchhooks.building.pins import check_pins
+from torchhooks.building.early_checks.pins import check_pins
+from torchhooks.building.kernel_detection import always_compiles, has_chosen_parts
 from torchhooks.building.plan import prepare
 from torchhooks.building.rocm import plan_rocm
 from torchhooks.gpu.cuda.capability import parse_capabilities

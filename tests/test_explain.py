@@ -10,7 +10,7 @@ import pytest
 
 from cmake_project import Project, ops
 from lab import cli, cli_json, defines, run, runpath, uses, write
-from torchhooks.explain.report import explain
+from torchhooks.diagnose.explain.report import explain
 from torchhooks.settings.layers import Settings
 
 WARNINGS = "a.cpp:1:2: warning: unused variable 'error' [-Werror=unused]\n-- Looking for x - not found\n" * 50

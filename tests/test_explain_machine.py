@@ -11,7 +11,7 @@ import pytest
 
 from lab import cli, cli_json, run, write
 from module_site import ModuleSite
-from torchhooks.explain.report import explain
+from torchhooks.diagnose.explain.report import explain
 from torchhooks.knowledge import table
 from torchhooks.settings.layers import Settings
 

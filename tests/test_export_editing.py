@@ -3,9 +3,9 @@
 import pycodestyle
 import pytest
 
-from torchhooks.export.easyblocks import use_standard_easyblocks
-from torchhooks.export.editing import Text
-from torchhooks.export.places import place_of
+from torchhooks.building.export.easyblocks import use_standard_easyblocks
+from torchhooks.building.export.editing import Text
+from torchhooks.building.export.places import place_of
 
 HEAD = (
     "description = 'naïve'\nlocal_own, local_options = ['a.patch'], {'patches': ['a.patch'], 'preinstallopts': 'A '}\n"

@@ -6,7 +6,7 @@ import pytest
 
 from lab import defines, distribution, only_error, runpath, uses, verdicts, write
 from python_site import OPENS, SUFFIX
-from torchhooks.python.interpreter import ask_interpreter
+from torchhooks.host.python.interpreter import ask_interpreter
 
 GUARD = "try:\n    {}\nexcept ImportError:\n    pass"
 

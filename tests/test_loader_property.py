@@ -12,10 +12,10 @@ import pytest
 
 from lab import HOST_SOURCE, Lab, audit, environment, run, write
 from provision import call
-from torchhooks.loader.binding import Binder
-from torchhooks.loader.files import Files
-from torchhooks.loader.process import System
-from torchhooks.loader.search import Loaded
+from torchhooks.binary.loader.binding import Binder
+from torchhooks.binary.loader.files import Files
+from torchhooks.binary.loader.process import System
+from torchhooks.binary.loader.search import Loaded
 
 GRAPHS = int(os.environ.get("GRAPHS", "120"))
 BATCHES = 4

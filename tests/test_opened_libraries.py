@@ -6,7 +6,7 @@ import pytest
 
 from lab import audit, defines, distribution, errors, only_error, rpath, run, runpath, uses, verdicts, write
 from torchhooks import UsageError
-from torchhooks.loader.cpu import is_intel
+from torchhooks.binary.loader.cpu import is_intel
 
 CALL = "import ctypes, torch; assert not ctypes.CDLL(None).go()"
 PARTS = ("graph", "ops", "cnn", "adv")

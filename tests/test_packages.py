@@ -175,7 +175,7 @@ def test_an_audit_in_several_processes_equals_one_in_a_single_process(venv, monk
     }.items():
         venv.module(f"{name}/m", defines("hook"), *options), venv.package(name, "from . import m")
     single = sorted(each.message for each in venv.audit().findings)
-    monkeypatch.setattr("torchhooks.auditing.shares.FILES_FOR_A_PROCESS", 1)
+    monkeypatch.setattr("torchhooks.auditing.parallel.FILES_FOR_A_PROCESS", 1)
     assert sorted(each.message for each in venv.audit().findings) == single and len(single) == 2
 
 

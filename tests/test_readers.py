@@ -11,11 +11,11 @@ from elftools.elf.elffile import ELFFile
 
 from lab import audit, cli, cli_json, defines, only_error, runpath, uses, write
 from provision import call
-from torchhooks.elf.archive import read_archive
-from torchhooks.elf.mangling import qualified_name
-from torchhooks.elf.source import ElfError, Source
-from torchhooks.elf.symbols import gnu_hash
-from torchhooks.loader.files import Files
+from torchhooks.binary.elf.archive import read_archive
+from torchhooks.binary.elf.mangling import qualified_name
+from torchhooks.binary.elf.source import ElfError, Source
+from torchhooks.binary.elf.symbols import gnu_hash
+from torchhooks.binary.loader.files import Files
 
 
 @pytest.mark.parametrize("name", ["libstdc++.so.6", "libm.so.6", getattr(_ssl, "__file__", "libgomp.so.1")])

@@ -5,7 +5,7 @@ import pytest
 from easybuild_site import HOOKS, easyconfig, stocked_site
 from lab import cli, write
 from module_site import ModuleSite
-from torchhooks.redaction import redacted
+from torchhooks.host.redaction import redacted
 
 SECRET = "s3cr3tP4ssw0rdXy9"
 LEAKS = [

@@ -9,10 +9,10 @@ import torchhooks
 from lab import cli, uses, write
 from provision import CHECKOUT
 from reports import validated
-from torchhooks.auditing.verdict import report_on
+from torchhooks.auditing.reporting import report_on
+from torchhooks.auditing.request import Request
 from torchhooks.easybuild import chain_hooks
 from torchhooks.easybuild.layers import PARAMETERS
-from torchhooks.installation.request import Request
 from torchhooks.knowledge import known_codes
 from torchhooks.settings.layers import load_build_settings
 

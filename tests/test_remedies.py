@@ -8,14 +8,14 @@ import pytest
 
 import torchhooks
 from lab import audit, defines, distribution, only_error, runpath, uses, verdicts, write
-from torchhooks.checks.symbols.underlinking import underlinked
+from torchhooks.auditing.checks.symbols.underlinking import underlinked
+from torchhooks.findings import remedy
+from torchhooks.findings.judging import judge
+from torchhooks.findings.recipe import Part, Recipe
+from torchhooks.findings.remedy import kind_of
+from torchhooks.findings.waivers import Policy
+from torchhooks.findings.wording.templates import fields_of
 from torchhooks.knowledge import messages, table
-from torchhooks.results import remedy
-from torchhooks.results.recipe import Part, Recipe
-from torchhooks.results.remedy import kind_of
-from torchhooks.results.waivers import Policy
-from torchhooks.wording.judging import judge
-from torchhooks.wording.templates import fields_of
 
 OLD_ABI = "-D_GLIBCXX_USE_CXX11_ABI=0"
 CHECK = "#include <string>\nnamespace c10 { int check(const std::string&)"

@@ -10,14 +10,14 @@ import pytest
 
 import torchhooks
 from lab import audit, defines, errors, only_error, runpath, uses, verdicts, write
-from torchhooks.checks.missing_library import NotFound
+from torchhooks.auditing.checks.missing_library import NotFound
+from torchhooks.findings.fault import Fault
+from torchhooks.findings.judging import judge
+from torchhooks.findings.remedy import AddDependency
+from torchhooks.findings.severity import Grade
+from torchhooks.findings.waivers import Policy
 from torchhooks.knowledge import parse_toml
-from torchhooks.results.fault import Fault
-from torchhooks.results.remedy import AddDependency
-from torchhooks.results.severity import Grade
-from torchhooks.results.waivers import Policy
 from torchhooks.settings.layers import Settings
-from torchhooks.wording.judging import judge
 
 SITE = "lib/python3/site-packages"
 
@@ -162,9 +162,9 @@ def test_a_guess_never_stops_a_build_and_the_best_evidence_leads():
 @pytest.mark.parametrize(
     "step",
     [
-        "torchhooks.loader.files.Files.read",
+        "torchhooks.binary.loader.files.Files.read",
         "torchhooks.auditing.subjects.Subjects.open",
-        "torchhooks.checks.static_tls.check",
+        "torchhooks.auditing.checks.static_tls.check",
         "torchhooks.auditing.auditor.attributed",
     ],
 )

@@ -11,7 +11,7 @@ from easybuild_site import HOOKS, easyconfig, stocked_site
 from lab import cli, defines, distribution, uses, write
 from module_site import PACKAGES, ModuleSite
 from python_site import OPENS
-from torchhooks.results.severity import Effect, Grade, Occasion, Role, severity_of
+from torchhooks.findings.severity import Effect, Grade, Occasion, Role, severity_of
 
 GUARDED = "try:\n    from . import m\nexcept ImportError:\n    pass"
 _RISC_V = (243).to_bytes(2, "little")

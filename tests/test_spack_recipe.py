@@ -7,8 +7,8 @@ import pytest
 
 from lab import environment, only_error, uses
 from torchhooks import UsageError
-from torchhooks.auditing.verdict import report_on
-from torchhooks.installation.request import Request
+from torchhooks.auditing.reporting import report_on
+from torchhooks.auditing.request import Request
 from torchhooks.settings.layers import Settings
 from torchhooks.spack.account import account_of
 from torchhooks.spack.recipe import (

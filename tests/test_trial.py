@@ -7,8 +7,8 @@ import pytest
 from cmake_project import Project
 from lab import cli, defines, distribution, environment, is_running, only_error, runpath, uses, verdicts, write
 from python_site import OPENS, constructor
-from torchhooks.auditing.verdict import report_on
-from torchhooks.installation.request import Provenance, Request
+from torchhooks.auditing.reporting import report_on
+from torchhooks.auditing.request import Provenance, Request
 from torchhooks.settings.layers import Settings
 
 TLS = '__thread char block[8] __attribute__((tls_model("initial-exec"), aligned(128))); char *g() { return block; }'

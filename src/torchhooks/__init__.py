@@ -11,12 +11,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .api import audit
     from .errors import UsageError
-    from .results.report import Finding, Report
+    from .findings.report import Finding, Report
 
 __version__ = "0.2.0"
 __all__ = ["Finding", "Report", "UsageError", "audit"]
 
-_HOMES = {"audit": ".api", "UsageError": ".errors", "Finding": ".results.report", "Report": ".results.report"}
+_HOMES = {"audit": ".api", "UsageError": ".errors", "Finding": ".findings.report", "Report": ".findings.report"}
 
 
 def __getattr__(name: str) -> object:

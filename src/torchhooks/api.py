@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Union
 
-from .auditing.verdict import report_on
+from .auditing.reporting import report_on
+from .auditing.request import Request
 from .errors import UsageError
+from .findings.report import Report
+from .findings.wording.phrases import abridged
 from .gpu.vendors import VENDORS, parse_gpus
-from .installation.request import Request
-from .loader.files import is_within
-from .results.report import Report
+from .host.files import is_within
 from .settings.layers import load_settings
-from .wording.phrases import abridged
 
 Path = Union[str, "os.PathLike[str]"]
 

@@ -8,7 +8,7 @@ PLACES = {
     "patches": "patches",
     "spack-repo": "spack_files/spack_repo/torchhooks",
     "spack-extension": "spack_files/spack-torchhooks",
-    "report-schema": "results/report.schema.json",
+    "report-schema": "findings/report.schema.json",
 }
 
 

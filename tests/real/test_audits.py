@@ -8,7 +8,7 @@ import provision
 from lab import audit, errors, only_error, run, runpath, verdicts
 from provision import DEBIAN_TORCH, call
 from torchhooks.auditing.auditor import find_faults
-from torchhooks.installation.request import Request
+from torchhooks.auditing.request import Request
 from torchhooks.settings.layers import Settings
 
 

@@ -12,10 +12,10 @@ from easybuild_site import HOOKS, assert_built, assert_stopped, easyconfig, make
 from lab import audit, cli, only_error, run, verdicts, write
 from provision import call
 from small_site import EXAMPLES
-from torchhooks.elf.fatbin import read_containers
-from torchhooks.elf.source import Source
+from torchhooks.binary.elf.fatbin import read_containers
+from torchhooks.binary.elf.source import Source
 from torchhooks.gpu.cuda.toolkits import find_toolkit, installed_torch_accepts, toolkit_accepts, torch_accepts
-from torchhooks.python.torch import Torch
+from torchhooks.host.python.torch import Torch
 
 KERNEL = "__global__ void kernel{}(float *x) {{ *x += 1; }}"
 

@@ -7,9 +7,9 @@ import pytest
 import provision
 from lab import audit, environment, only_error, run, runpath, write
 from provision import call
+from torchhooks.diagnose.verify.device_code import device_code_faults
+from torchhooks.diagnose.verify.running import Device, Stack
 from torchhooks.settings.layers import Settings
-from torchhooks.verify.device_code import device_code_faults
-from torchhooks.verify.running import Device, Stack
 
 INSUFFICIENT_DRIVER = 35
 KERNEL = ".version {}\n.target sm_80\n.address_size 64\n.visible .entry kernel() {{ ret; }}\n"

@@ -13,11 +13,11 @@ import pytest
 import provision
 from exercising import FOREIGN, NATIVE, settings_with, statuses_of, verified
 from lab import cli, run, write
-from torchhooks.installation.request import Request
+from torchhooks.auditing.request import Request
+from torchhooks.diagnose.verify.installed import verify_installation
+from torchhooks.findings.recipe import Recipe
 from torchhooks.knowledge import table
-from torchhooks.results.recipe import Recipe
 from torchhooks.settings.layers import Settings
-from torchhooks.verify.installed import verify_installation
 
 LOADS = """from torch.utils.cpp_extension import load
 open("a.cpp", "w").close()

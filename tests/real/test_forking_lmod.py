@@ -4,8 +4,8 @@ from contextlib import closing
 
 from lab import environment
 from module_site import ModuleSite
-from torchhooks.module_tools.loading import ForkingLmod, Loader
-from torchhooks.module_tools.tool import ModuleTool
+from torchhooks.host.module_tools.loading import ForkingLmod, Loader
+from torchhooks.host.module_tools.tool import ModuleTool
 
 
 def test_forks_load_and_refuse_as_the_plain_tool_does(lab):

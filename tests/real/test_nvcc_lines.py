@@ -8,9 +8,9 @@ import pytest
 import provision
 from easybuild_site import HOOKS, assert_stopped, easyconfig, make_site
 from lab import cli, run, write
+from torchhooks.binary.elf.fatbin import read_containers
+from torchhooks.binary.elf.source import Source
 from torchhooks.building.cuda.nvcc.command import read_line
-from torchhooks.elf.fatbin import read_containers
-from torchhooks.elf.source import Source
 
 KERNEL = "__global__ void kernel(float *x) { *x += 1; }\n"
 ONLY_80 = "-gencode=arch=compute_80,code=sm_80"

@@ -11,7 +11,7 @@ import provision
 from cmake_project import Project, ops
 from easybuild_site import add_cmake_source, assert_built, easyconfig, make_site
 from lab import distribution, run, write
-from torchhooks.explain.report import explain
+from torchhooks.diagnose.explain.report import explain
 from torchhooks.settings.layers import Settings
 
 PASTED = {

@@ -15,7 +15,7 @@ from hip import code_section, listing
 from lab import Lab, audit, errors, only_error, verdicts, write
 from module_site import ModuleSite, causes
 from provision import call
-from torchhooks.elf.source import ElfError, Source
+from torchhooks.binary.elf.source import ElfError, Source
 from torchhooks.gpu.rocm.target import parse_targets
 from torchhooks.gpu.vendors import read_coverage
 

@@ -16,7 +16,7 @@ from decayed_site import make_decayed_site
 from lab import Lab, cli, write
 from module_site import ModuleSite
 from torchhooks import Report
-from torchhooks.output.page import render_page
+from torchhooks.findings.formats.page import render_page
 
 ODD = "<img src=x onerror=document.title=1>"
 

@@ -6,10 +6,10 @@ import logging
 import os
 from dataclasses import replace
 
-from ..installation.installation import Installation, module_of
-from ..installation.subject import Subject
-from ..results.fault import Fault
-from ..results.remedy import Remedy, ReplaceWheel, rebuilds
+from ..findings.fault import Fault
+from ..findings.remedy import Remedy, ReplaceWheel, rebuilds
+from .installation.installation import Installation, module_of
+from .installation.subject import Subject
 from .owners import owners_of
 
 log = logging.getLogger(__name__)

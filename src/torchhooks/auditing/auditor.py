@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ..checks import all_checks
-from ..checks.missing_library import may_be_met_later
-from ..elf.dynamic import ElfFile
-from ..installation.checked_file import CheckedFile
-from ..installation.installation import Installation
-from ..installation.request import Provenance, Request
-from ..installation.subject import Subject
-from ..loader.files import failed_reads
-from ..results.fault import Fault, isolating_bugs, not_checked
-from ..results.severity import Effect
+from ..binary.elf.dynamic import ElfFile
+from ..findings.fault import Fault, isolating_bugs, not_checked
+from ..findings.severity import Effect
+from ..host.files import failed_reads
 from .attribution import attributed
+from .checks import all_checks
+from .checks.missing_library import may_be_met_later
 from .damage import RecordedFileGone, with_lost_files
+from .installation.checked_file import CheckedFile
+from .installation.installation import Installation
+from .installation.subject import Subject
 from .left_out import without_intended_gaps
-from .reading import read_installation
+from .parallel import Share, in_forks, shares_of
+from .request import Provenance, Request
 from .roles import with_roles
-from .shares import Share, in_forks, shares_of
+from .scan import read_installation
 from .subjects import Subjects, torch_subjects
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ def _run_trial(request: Request, installation: Installation, files: list[Checked
     files = with_roles(installation, files)
     if not (request.confirm or request.failed_import):
         return files
-    from ..trial.confirmation import Confirmation  # a plain audit starts faster without it
+    from .trial.confirmation import Confirmation  # a plain audit starts faster without it
 
     return Confirmation(request, installation, partial(_check, installation)).confirm(files)
 

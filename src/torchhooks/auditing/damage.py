@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..installation.installation import Installation
-from ..installation.request import Provenance
-from ..loader.files import is_within, read_bytes
-from ..python.distributions import Distribution
-from ..python.interpreter import SITE_FOLDER
-from ..python.modules import dotted_name, is_tagged_as_module, stem_of, tag_version
-from ..results.fault import Fault
-from ..results.remedy import Advice
-from ..results.severity import Role
+from ..findings.fault import Fault
+from ..findings.remedy import Advice
+from ..findings.severity import Role
+from ..host.files import is_within, read_bytes
+from ..host.python.distributions import Distribution
+from ..host.python.interpreter import SITE_FOLDER
+from ..host.python.modules import dotted_name, is_tagged_as_module, stem_of, tag_version
+from .installation.installation import Installation
+from .request import Provenance
 from .roles import is_for_another_torch, without_variant
 
 _LARGEST_SEARCHED = 1 << 27

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..checks.device_code import NoDeviceCode
+from ..findings.fault import Fault
 from ..gpu.left_out import left_out, recorded_for
-from ..installation.request import Request
-from ..results.fault import Fault
+from .checks.device_code import NoDeviceCode
+from .request import Request
 
 
 def without_intended_gaps(fault: Fault, request: Request) -> Iterator[Fault]:

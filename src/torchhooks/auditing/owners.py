@@ -6,9 +6,9 @@ import glob
 import json
 import os
 
-from ..installation.installation import Installation, module_of
-from ..loader.files import folders_above, read_text
-from ..python.distributions import normal_name, spellings
+from ..host.files import folders_above, read_text
+from ..host.python.distributions import normal_name, spellings
+from .installation.installation import Installation, module_of
 
 
 def owners_of(installation: Installation, path: str) -> tuple[tuple[str, str], ...]:

@@ -6,13 +6,13 @@ import logging
 import os
 from collections.abc import Iterator
 
-from ..installation.installation import Installation
-from ..installation.subject import PRELOADED, Kind, Load, Subject, absent_needs
-from ..loader.process import Process
-from ..loader.search import Absent, Loaded
-from ..python.modules import tag_version
-from ..python.packages import Package
-from ..python.process import PythonProcess
+from ..binary.loader.process import Process
+from ..binary.loader.search import Absent, Loaded
+from ..host.python.modules import tag_version
+from ..host.python.packages import Package
+from ..host.python.process import PythonProcess
+from .installation.installation import Installation
+from .installation.subject import PRELOADED, Kind, Load, Subject, absent_needs
 
 _MOST_PRELOADS = 64
 

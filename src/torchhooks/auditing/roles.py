@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..checks.missing_library import NotFound, OptionalNeeds, OutOfReach
-from ..checks.other_python import has_a_fitting_twin, is_for_another_python
-from ..checks.torch_back_end import OtherBackEnd
-from ..elf.dynamic import ElfFile
-from ..installation.checked_file import CheckedFile, NoAlternativeLoads
-from ..installation.families import link_name
-from ..installation.installation import Installation
-from ..installation.subject import Kind, links_torch
-from ..loader.files import read_text
-from ..python.modules import is_module, stem_of
-from ..python.packages import Package
-from ..results.fault import Fault, isolating_bugs
-from ..results.remedy import Advice
-from ..results.severity import Role
+from ..binary.elf.dynamic import ElfFile
+from ..findings.fault import Fault, isolating_bugs
+from ..findings.remedy import Advice
+from ..findings.severity import Role
+from ..host.files import read_text
+from ..host.python.modules import is_module, stem_of
+from ..host.python.packages import Package
+from .checks.missing_library import NotFound, OptionalNeeds, OutOfReach
+from .checks.other_python import has_a_fitting_twin, is_for_another_python
+from .checks.torch_back_end import OtherBackEnd
+from .installation.checked_file import CheckedFile, NoAlternativeLoads
+from .installation.families import link_name
+from .installation.installation import Installation
+from .installation.subject import Kind, links_torch
 
 # The part of a path in which alternative builds differ: a release number, or an MPI implementation.
 _VARIANT = re.compile(r"\d+(?:[._]\d+)*|openmpi|mpich|ompi|impi|mvapich")

@@ -6,20 +6,20 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 
-from ..checks.program_loader import has_loader, is_static
-from ..elf.dynamic import ElfFile
-from ..installation.families import link_name
-from ..installation.installation import Installation
-from ..installation.subject import PYTHON_SYMBOL, TORCH_LIBRARY, Kind, Load, Subject, absent_needs, links_torch
+from ..binary.elf.dynamic import ElfFile
+from ..binary.loader.binding import absent_versions
+from ..binary.loader.process import STARTUP, Process
+from ..binary.loader.search import Loaded
+from ..findings.fault import Fault, isolating_bugs
+from ..host.files import is_within
+from ..host.python.interpreter import SITE_FOLDER
+from ..host.python.modules import is_module
+from ..host.python.process import PythonProcess
 from ..knowledge import table
-from ..loader.binding import absent_versions
-from ..loader.files import is_within
-from ..loader.process import STARTUP, Process
-from ..loader.search import Loaded
-from ..python.interpreter import SITE_FOLDER
-from ..python.modules import is_module
-from ..python.process import PythonProcess
-from ..results.fault import Fault, isolating_bugs
+from .checks.program_loader import has_loader, is_static
+from .installation.families import link_name
+from .installation.installation import Installation
+from .installation.subject import PYTHON_SYMBOL, TORCH_LIBRARY, Kind, Load, Subject, absent_needs, links_torch
 from .preloads import Preloads
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..findings.fault import Fault, not_checked
+from ..host.files import is_within
 from ..knowledge import table
-from ..loader.files import is_within
-from ..results.fault import Fault, not_checked
 
 _NEVER_ELF = frozenset(table("libraries")["files"]["never_elf"].split())
 _NO_ELF_BELOW = ("__pycache__", ".dist-info", ".egg-info", ".git", "-packages/torch/include")

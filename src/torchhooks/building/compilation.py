@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..auditing.request import Request
+from ..findings.fault import Fault
+from ..findings.waivers import waive
 from ..gpu.left_out import GpusLeftOut
-from ..installation.request import Request
-from ..results.fault import Fault
-from ..results.waivers import waive
 from ..settings.layers import Settings
 from .description import Build
-from .intent import depends_on_a_visible_gpu, has_chosen_parts
+from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
 from .patches import apply_patch
 from .plan import TARGET_LISTS, Plan, plan_gpus, prepare
 from .session import Session

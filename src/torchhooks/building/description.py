@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ..gpu.interface import Gpu
 from ..gpu.sources import Survey
-from ..python.distributions import normal_name
-from ..python.torch import Torch
+from ..host.python.distributions import normal_name
+from ..host.python.torch import Torch
 
 SYSTEM_PREFIXES = ("", "/", "/usr", "/usr/local")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..findings.fault import Fault
+from ..findings.severity import Role
 from ..gpu.interface import Gpu
-from ..results.fault import Fault
-from ..results.severity import Role
 
 
 @dataclass(frozen=True)

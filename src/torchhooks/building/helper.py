@@ -11,17 +11,17 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..loader.files import read_stream
-from ..results.fault import Fault, our_bug
-from ..results.report import errors_in
+from ..findings.fault import Fault, our_bug
+from ..findings.judging import judge, would_stop
+from ..findings.report import errors_in
+from ..findings.wording.phrases import plain
+from ..host.files import read_stream
 from ..settings.layers import Settings
-from ..wording.judging import judge, would_stop
-from ..wording.phrases import plain
 from .cmake.generated import Project, project_around, read_project
 from .cmake.goals import Goals, of_cmake_build, of_running_build
 from .cuda.nvcc.verdict import Expectation, check_lines, is_the_package
+from .deferred_gpu_errors import after_configuring, after_rehearsal, before_command
 from .description import Build
-from .pending import after_configuring, after_rehearsal, before_command
 
 STOP, INTERRUPTED = 3, 130
 # The functions of cpp_extension that refuse a build, and the code under which the plan foresees that.
@@ -34,7 +34,7 @@ _TORCH_CHECKS = {
 
 def check_configured(folder: str, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
     """Checks the imported targets and nvcc commands of each build directory configured since the last call."""
-    from .links.misdirected import check_imported_targets
+    from .early_checks.links.misdirected import check_imported_targets
 
     faults: list[Fault] = []
     for name in os.listdir(f"{folder}/configured"):
@@ -93,7 +93,7 @@ def _check_setup_py(folder: str, record: str, build: Build, expected: Expectatio
 
 def check_unbuilt(folder: str, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
     """Returns warnings about the link lines in build directories that were configured but never built."""
-    from .links.before_compile import check_project
+    from .early_checks.links.before_compile import check_project
 
     projects = map(read_project, glob.glob(f"{glob.escape(folder)}/checked-*") if settings.check("link_lines") else ())
     unbuilt = [project for project in projects if not os.path.exists(_passed_goals_file(folder, project))]
@@ -102,7 +102,7 @@ def check_unbuilt(folder: str, settings: Settings, environment: Mapping[str, str
 
 def check_refused(folder: str, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
     """Finds the missing library that made Ninja refuse to start, before our link-line check could run."""
-    from .links.before_compile import check_project
+    from .early_checks.links.before_compile import check_project
 
     words = read_stream(f"{folder}/ninja-build").split("\0")[:-1]
     if len(words) < 3:
@@ -131,7 +131,7 @@ def _check_build(
     with open(_passed_goals_file(folder, project), "a+") as passed:
         passed.seek(0)
         if ascii(goals) not in passed.read().splitlines() and not would_stop(faults, settings.policy):
-            from .links.before_compile import check_project
+            from .early_checks.links.before_compile import check_project
 
             faults += check_project(project, goals, settings, environment)
             if not would_stop(faults, settings.policy):
@@ -152,7 +152,7 @@ def _run(folder: str, task: str, *arguments: str) -> int:
     environment["LD_PRELOAD"] = os.environ.get("TORCHHOOKS_PRELOAD", "")
     try:
         if task == "after-link":
-            from .links.after_link import check_library
+            from .early_checks.links.after_link import check_library
 
             faults = check_library(arguments[0], arguments[1:], build, settings, environment)
         elif task == "setup-py":

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from ..findings.fault import Fault
+from ..findings.severity import Grade
+from ..host.files import read_text
+from ..host.python.distributions import normal_name
+from ..host.redaction import redacted
 from ..knowledge import parse_toml
-from ..loader.files import read_text
-from ..python.distributions import normal_name
-from ..redaction import redacted
-from ..results.fault import Fault
-from ..results.severity import Grade
 from ..settings.layers import Settings
 from ..shipped import shipped_path
 from .description import Build

@@ -3,14 +3,14 @@
 import os
 from dataclasses import dataclass, replace
 
-from ..results.fault import Fault
+from ..findings.fault import Fault
 from ..settings.layers import Settings
 from .cuda.plan import ARCH_LIST, plan_cuda
 from .description import Build
-from .downloads import expected_download
+from .early_checks.downloads import expected_download
+from .early_checks.pins import check_pins
 from .gpu_plan import GpuPlan
 from .patches import choose_patches
-from .pins import check_pins
 from .rocm import ROCM_ARCH, is_for_rocm, plan_rocm
 
 TARGET_LISTS = (ARCH_LIST, ROCM_ARCH)

@@ -4,7 +4,7 @@ import importlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..results.fault import Fault
+from ..findings.fault import Fault
 
 
 class ToolLacks(NamedTuple):

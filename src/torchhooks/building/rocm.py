@@ -8,18 +8,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import UsageError
+from ..findings.fault import Fault
+from ..findings.remedy import SetAmdGpus
+from ..findings.severity import Grade
 from ..gpu.left_out import left_out
 from ..gpu.rocm.compiler import find_compiler, refusal, visible_gpus
 from ..gpu.rocm.target import AmdTarget, as_one_list, parse_targets
 from ..gpu.vendors import spell
 from ..knowledge import table
-from ..results.fault import Fault
-from ..results.remedy import SetAmdGpus
-from ..results.severity import Grade
 from .cuda.packages import rules_for
 from .description import SYSTEM_PREFIXES, Build
 from .gpu_plan import GpuPlan, filled
-from .intent import needs_gpu_variables, opts_out, table_name
+from .kernel_detection import needs_gpu_variables, opts_out, table_name
 
 ROCM_ARCH = "PYTORCH_ROCM_ARCH"
 

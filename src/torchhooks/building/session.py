@@ -14,18 +14,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..errors import UsageError
+from ..findings.fault import Fault
+from ..findings.judging import would_stop
+from ..findings.severity import Grade
 from ..gpu.sources import Survey
-from ..loader.files import read_stream, read_text
-from ..redaction import redacted
-from ..results.fault import Fault
-from ..results.severity import Grade
+from ..host.files import read_stream, read_text
+from ..host.redaction import redacted
 from ..settings.layers import Settings
-from ..wording.judging import would_stop
 from .cmake.injection import PLAIN_PATH, wrapper_in, write_injection
 from .cuda.nvcc.verdict import expectation
 from .cuda.plan import ARCH_LIST
 from .description import Build
-from .downloads import download_fault, may_download
+from .early_checks.downloads import download_fault, may_download
 from .gpu_plan import GpuPlan
 from .helper import STOP, check_configured, check_refused, check_unbuilt
 

@@ -8,23 +8,23 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from ..auditing.verdict import audit_and_rule
+from ..auditing.reporting import audit_and_rule
+from ..auditing.request import Provenance, Request
+from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
+from ..findings.fault import Fault, not_checked, our_bug
+from ..findings.formats.saving import save
+from ..findings.formats.text import render_report, tally
+from ..findings.judging import Judge, report_of
+from ..findings.report import Finding, Report, errors_in
+from ..findings.severity import Occasion
+from ..findings.waivers import Policy, Ruling
+from ..findings.wording.phrases import count, plain
 from ..gpu import left_out
-from ..installation.request import Provenance, Request
-from ..loader.files import read_text
-from ..output.saving import save
-from ..output.text import render_report, tally
-from ..redaction import redacted
-from ..results.fault import Fault, not_checked, our_bug
-from ..results.report import Finding, Report, errors_in
-from ..results.severity import Occasion
-from ..results.waivers import Policy, Ruling
+from ..host.files import read_text
+from ..host.redaction import redacted
 from ..settings.layers import Settings
-from ..verify.installed import verify_installation
-from ..wording.judging import Judge, report_of
-from ..wording.phrases import count, plain
-from .dependencies import check_dependencies
+from .early_checks.dependencies import check_dependencies
 
 
 class BuildStopped(Exception):

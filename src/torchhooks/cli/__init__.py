@@ -10,8 +10,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from ..errors import UsageError
-from ..processes import run_interruptibly
-from ..wording.phrases import plain
+from ..findings.wording.phrases import plain
+from ..host.processes import run_interruptibly
 from .parser import build_parser
 
 _PIPE_CLOSED = 141
@@ -29,7 +29,7 @@ def _run(arguments: Namespace) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     if arguments.verbose:
-        from ..output.verbose import show_decisions
+        from .verbose import show_decisions
 
         show_decisions()
     try:
@@ -43,10 +43,10 @@ def _run(arguments: Namespace) -> int:
         _drop_pending_output()
         return _PIPE_CLOSED if isinstance(error, BrokenPipeError) else _complain(str(error))
     except Exception as error:
-        from ..output.text import render_finding
-        from ..results.fault import our_bug
-        from ..results.waivers import Policy
-        from ..wording.judging import judge
+        from ..findings.fault import our_bug
+        from ..findings.formats.text import render_finding
+        from ..findings.judging import judge
+        from ..findings.waivers import Policy
 
         bug = our_bug(error, f"torchhooks {arguments.command}")
         (finding,) = judge([bug], Policy(can_waive=False), "shell").findings

@@ -3,9 +3,9 @@ import sys
 from argparse import Namespace
 
 from ..api import audit
-from ..output.progress import ProgressLine
-from ..output.saving import save_and_print
-from ..output.text import render_audit, wants_colour
+from ..findings.formats.saving import save_and_print
+from ..findings.formats.text import render_audit, wants_colour
+from ..host.progress import ProgressLine
 
 
 def run(arguments: Namespace) -> int:

@@ -5,20 +5,20 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
+from ..binary.loader.files import Files
 from ..building.cuda.arch_list import plan_list
 from ..building.cuda.plan import version_mismatch
 from ..errors import UsageError
+from ..findings.formats.text import render_finding, wants_colour
+from ..findings.judging import judge
+from ..findings.report import errors_in
+from ..findings.severity import Grade
+from ..findings.waivers import Policy
 from ..gpu.cuda.capability import parse_capabilities, spell
 from ..gpu.cuda.toolkits import find_toolkit, installed_torch_accepts, toolkit_accepts, torch_accepts, visible_gpus
-from ..loader.files import Files
-from ..output.text import render_finding, wants_colour
-from ..python.interpreter import ask_interpreter, find_python
-from ..python.torch import Torch, find_torch
-from ..results.report import errors_in
-from ..results.severity import Grade
-from ..results.waivers import Policy
+from ..host.python.interpreter import ask_interpreter, find_python
+from ..host.python.torch import Torch, find_torch
 from ..settings.layers import load_settings
-from ..wording.judging import judge
 
 
 def run(arguments: Namespace) -> int:

@@ -2,9 +2,9 @@ import os
 import sys
 from argparse import Namespace
 
-from ..doctor.examination import examine
-from ..output.diagnosis import render_diagnosis
-from ..output.text import wants_colour
+from ..diagnose.doctor.examination import examine
+from ..findings.formats.diagnosis import render_diagnosis
+from ..findings.formats.text import wants_colour
 from ..settings.layers import load_settings
 
 

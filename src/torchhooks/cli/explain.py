@@ -2,9 +2,9 @@ import os
 import sys
 from argparse import Namespace
 
+from ..diagnose.explain.report import explain, explain_reports, is_junit, read_baseline
 from ..errors import UsageError
-from ..explain.report import explain, explain_reports, is_junit, read_baseline
-from ..output.text import render_report, tally, wants_colour
+from ..findings.formats.text import render_report, tally, wants_colour
 from ..settings.layers import load_settings
 
 

@@ -1,8 +1,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..export.writing import export
-from ..wording.phrases import plain
+from ..building.export.writing import export
+from ..findings.wording.phrases import plain
 
 
 def run(arguments: Namespace) -> int:

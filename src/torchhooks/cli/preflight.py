@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
 
+from ..building.preflight.text import render_preflight
 from ..errors import UsageError
-from ..output.text import wants_colour
-from ..preflight.text import render_preflight
+from ..findings.formats.text import wants_colour
 from ..settings.layers import load_build_settings
 
 

@@ -11,18 +11,18 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.parser import HeaderParser
 
+from ..auditing.request import Request
 from ..building.compilation import Compilation
 from ..building.description import Build
+from ..building.run.output_copy import copied_to
 from ..building.supervisor import BuildStopped, Supervisor
+from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
-from ..explain.failure import logged_faults
+from ..findings.formats.text import tally, wants_colour
 from ..gpu.sources import SUFFIXES, survey
-from ..installation.request import Request
-from ..loader.files import read_text
-from ..output.copying import copied_to
-from ..output.text import tally, wants_colour
-from ..python.interpreter import find_python, resolve_python
-from ..python.torch import find_torch
+from ..host.files import read_text
+from ..host.python.interpreter import find_python, resolve_python
+from ..host.python.torch import find_torch
 from ..settings.layers import Settings, load_build_settings
 
 _PYTHON_PROGRAM = re.compile(r"(python|pip)[\d.]*")

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..auditing.auditor import find_faults
-from ..auditing.reading import locate
-from ..checks.program_loader import is_static
-from ..elf.dynamic import ElfFile
+from ..auditing.checks.program_loader import is_static
+from ..auditing.installation.subject import Subject, absent_needs
+from ..auditing.request import Request
+from ..auditing.scan import locate
+from ..binary.elf.dynamic import ElfFile
+from ..binary.loader.search import Absent, Loaded
 from ..errors import UsageError
-from ..installation.request import Request
-from ..installation.subject import Subject, absent_needs
-from ..loader.search import Absent, Loaded
-from ..results.report import SCHEMA
+from ..findings.report import SCHEMA
+from ..findings.wording.phrases import plain
 from ..settings.layers import load_settings
-from ..wording.phrases import plain
 
 
 def run(arguments: Namespace) -> int:

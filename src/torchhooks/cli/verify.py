@@ -2,13 +2,13 @@ import os
 import sys
 from argparse import Namespace
 
-from ..output.exercises import render_verification
-from ..output.saving import save_and_print
-from ..output.text import wants_colour
+from ..diagnose.verify.multi_rank import launch_in
+from ..diagnose.verify.ranks import verify_on_ranks
+from ..diagnose.verify.shell import Choice, verify
+from ..findings.formats.exercises import render_verification
+from ..findings.formats.saving import save_and_print
+from ..findings.formats.text import wants_colour
 from ..settings.layers import load_settings
-from ..verify.meeting import launch_in
-from ..verify.ranks import verify_on_ranks
-from ..verify.shell import Choice, verify
 
 
 def run(arguments: Namespace) -> int:

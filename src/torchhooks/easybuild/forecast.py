@@ -15,8 +15,8 @@ from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import update_build_option
 from easybuild.tools.filetools import convert_name
 
-from ..preflight.forecast import Forecast, PackageForecast
-from ..preflight.sources import foresee_dependencies, foresee_source, unchecked_dependencies
+from ..building.preflight.forecast import Forecast, PackageForecast
+from ..building.preflight.sources import foresee_dependencies, foresee_source, unchecked_dependencies
 from ..settings.layers import Settings
 from . import recipe
 from .environments import environment_with, future_environment

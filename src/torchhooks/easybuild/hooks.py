@@ -6,8 +6,8 @@ easyblock's own methods are wrapped instead, and the shipped easyblocks attach i
 
 from typing import Any
 
-from ..output.text import render_finding
-from ..wording.judging import judge
+from ..findings.formats.text import render_finding
+from ..findings.judging import judge
 from .requirements import is_usable, what_is_lacking
 from .wrapping import as_easybuild_errors, site_settings
 

@@ -10,12 +10,12 @@ from typing import Any
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option, log_path
 
+from ..building.preflight.sources import ONLY_IN_THE_BUILD
+from ..building.preflight.text import render_package
 from ..building.supervisor import BuildStopped, Supervisor
-from ..explain.failure import logged_faults
-from ..preflight.sources import ONLY_IN_THE_BUILD
-from ..preflight.text import render_package
-from ..results.report import REPORT_NAME
-from ..wording.phrases import plain
+from ..diagnose.explain.failure import logged_faults
+from ..findings.report import REPORT_NAME
+from ..findings.wording.phrases import plain
 from . import recipe
 from .environments import build_dependency_roots, future_environment, installed_environment
 from .gpus import package_gpus, restore_gpu_templates

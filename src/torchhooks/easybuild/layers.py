@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..results.recipe import Part, Recipe
+from ..findings.recipe import Part, Recipe
 from ..settings.layers import Settings
 from .parameters import extensions_of, raw, resolved
 from .parts import extension_part, recipe_of

@@ -8,7 +8,7 @@ from typing import Any
 from easybuild.tools.config import build_option
 from easybuild.tools.version import VERSION
 
-from ..results.recipe import CommandPrefix, Part, Recipe
+from ..findings.recipe import CommandPrefix, Part, Recipe
 from .parameters import extensions_of, raw
 
 _RUN_PIP = ("PythonPackage", "TorchExtension")

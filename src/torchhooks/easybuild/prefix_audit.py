@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..auditing.request import Request
 from ..auditing.walk import Inventory
+from ..binary.loader.files import Files
 from ..building.compilation import Compilation, with_expectations
 from ..building.supervisor import Supervisor
-from ..installation.request import Request
-from ..loader.files import Files
-from ..python.distributions import Distributions, normal_name
-from ..python.packages import Packages
+from ..host.python.distributions import Distributions, normal_name
+from ..host.python.packages import Packages
 from .environments import installed_environment
 from .gpus import gpus_for
 from .layers import Layers, extension_layers, layered, sets_apart

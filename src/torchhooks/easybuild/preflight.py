@@ -18,10 +18,10 @@ from easybuild.tools.environment import restore_env
 from easybuild.tools.modules import modules_tool
 from easybuild.tools.options import opts_dict_to_eb_opts, set_up_configuration
 
+from ..building.preflight.forecast import PackageForecast, Preflight
+from ..building.preflight.sources import ONLY_IN_THE_BUILD
 from ..errors import UsageError
-from ..preflight.forecast import PackageForecast, Preflight
-from ..preflight.sources import ONLY_IN_THE_BUILD
-from ..redaction import redacted
+from ..host.redaction import redacted
 from .forecast import foresee
 from .graph import Graph
 

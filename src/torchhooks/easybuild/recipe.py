@@ -15,9 +15,9 @@ from ..building.cuda.plan import ARCH_LIST
 from ..building.description import Build
 from ..building.shell import assignments
 from ..gpu.sources import Survey, survey
-from ..python.distributions import normal_name
-from ..python.interpreter import find_python
-from ..python.torch import find_torch
+from ..host.python.distributions import normal_name
+from ..host.python.interpreter import find_python
+from ..host.python.torch import find_torch
 from ..settings.layers import Settings
 from .gpus import gpus_for, stated_gpus
 from .layers import Layers, component_layers, extension_layers, recipe_layers

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..building.compilation import Compilation
-from ..loader.files import read_text
+from ..host.files import read_text
 from .parameters import extensions_of, raw
 from .source_steps import SourceSteps
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..building.supervisor import Supervisor
-from ..output.text import render_report
-from ..wording.phrases import plain
+from ..findings.formats.text import render_report
+from ..findings.wording.phrases import plain
 
 _IMPORTERS = ("easybuild.tools.testing", "easybuild.main", "__main__")  # each imports create_test_report itself
 _NEXT_SECTION = "#### Time info"

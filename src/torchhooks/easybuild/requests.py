@@ -7,8 +7,8 @@ from typing import Any
 
 from easybuild.tools.config import build_option
 
-from ..installation.request import Provenance, Request
-from ..python.interpreter import find_python
+from ..auditing.request import Provenance, Request
+from ..host.python.interpreter import find_python
 from ..settings.layers import Settings
 from .parameters import raw, resolved
 from .recipe import not_importable

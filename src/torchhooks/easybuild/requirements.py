@@ -3,7 +3,7 @@
 from functools import cache
 
 from ..building.requirements import lacking, look_up
-from ..results.fault import Fault
+from ..findings.fault import Fault
 
 _BLOCK = "easybuild.framework.easyblock:EasyBlock."
 _EXTENSION = "easybuild.framework.extension:Extension."

@@ -10,7 +10,7 @@ from easybuild.framework.easyblock import EasyBlock
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.filetools import create_patch_info, extract_file
 
-from ..redaction import redacted
+from ..host.redaction import redacted
 from .recipe import StatedSource
 
 

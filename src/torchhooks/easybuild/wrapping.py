@@ -9,8 +9,8 @@ from easybuild.tools.build_log import EasyBuildError
 
 from ..building.supervisor import BuildStopped
 from ..errors import UsageError
+from ..findings.wording.phrases import plain
 from ..settings.layers import Settings, load_build_settings
-from ..wording.phrases import plain
 
 
 @functools.cache

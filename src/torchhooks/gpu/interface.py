@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Union
 
-from ..elf.header import Section
-from ..elf.source import Source
-from ..loader.files import Files
+from ..binary.elf.header import Section
+from ..binary.elf.source import Source
+from ..binary.loader.files import Files
 from .cuda.capability import Capability
 from .rocm.target import AmdTarget
 

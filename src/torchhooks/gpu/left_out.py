@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..loader.files import folders_above, read_text
-from ..results.fault import Fault
-from ..results.report import REPORT_NAME
+from ..findings.fault import Fault
+from ..findings.report import REPORT_NAME
+from ..host.files import folders_above, read_text
 
 KEY = "gpus_left_out"  # in a report, it maps paths below the prefix to GPUs; "." stands for the whole prefix
 _LARGEST_REPORT = 1 << 26

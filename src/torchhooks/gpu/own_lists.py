@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from ..loader.files import is_within, read_text
+from ..host.files import is_within, read_text
 from .sources import build_files
 
 OWN_LIST = re.compile(r"arch[= \"',]+(compute|sm)_\d|CUDA_ARCH(ITECTURES|_LIST)\W+\d|(?i:arch\w*|targets?)\W+gfx\d")

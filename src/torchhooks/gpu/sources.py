@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import IO, NamedTuple
 
+from ..host.files import read_text
 from ..knowledge import table
-from ..loader.files import read_text
 
 SUFFIXES = (".cu", ".hip")
 _BUILD_FILE = re.compile(r"setup\.py|CMakeLists\.txt|.*\.cmake|Makefile|meson\.build|.*(build|extension|setup).*\.py")

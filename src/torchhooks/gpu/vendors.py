@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..elf.header import named_sections, read_header
-from ..elf.source import Source
+from ..binary.elf.header import named_sections, read_header
+from ..binary.elf.source import Source
 from .cuda import coverage as cuda
 from .cuda.capability import parse_capabilities
 from .cuda.driver import parse_driver as parse_driver  # only NVIDIA's driver has a setting

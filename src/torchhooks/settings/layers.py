@@ -10,14 +10,14 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
+from ..findings.recipe import Recipe
+from ..findings.severity import Occasion
+from ..findings.versions import is_in_range
+from ..findings.waivers import Policy, Waiver
 from ..gpu.interface import Gpu
 from ..gpu.vendors import parse_driver, parse_gpus
+from ..host.python.distributions import spellings
 from ..knowledge import known_codes, parse_toml
-from ..python.distributions import spellings
-from ..results.recipe import Recipe
-from ..results.severity import Occasion
-from ..results.versions import is_in_range
-from ..results.waivers import Policy, Waiver
 from .shape import MODES, check_choice, checked
 
 _LARGEST_FILE = 1 << 20

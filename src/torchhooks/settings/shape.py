@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import UsageError
+from ..findings.versions import parse_range
 from ..knowledge import known_codes
-from ..results.versions import parse_range
 
 SCHEMA = 1
 MODES = ("fail", "warn", "off")

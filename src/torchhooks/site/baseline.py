@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..binary.loader.files import Files
 from ..errors import UsageError
-from ..loader.files import Files, is_within
-from ..results.fault import Fault
-from ..results.report import Finding, Report
-from ..results.waivers import Policy
-from ..wording.judging import judge
+from ..findings.fault import Fault
+from ..findings.judging import judge
+from ..findings.report import Finding, Report
+from ..findings.waivers import Policy
+from ..host.files import is_within
 
 _LARGEST = 1 << 27
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..checks.missing_library import OutOfReach
-from ..installation.families import link_name
-from ..loader.files import folders_above
-from ..results.fault import Fault, NotChecked
+from ..auditing.checks.missing_library import OutOfReach
+from ..auditing.installation.families import link_name
+from ..findings.fault import Fault, NotChecked
+from ..host.files import folders_above
 from .inspection import Inspection, NoInstallation, NoInterpreter
 from .module import Module, bare_name
 

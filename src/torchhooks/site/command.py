@@ -10,11 +10,11 @@ from datetime import datetime
 
 from .. import __version__
 from ..errors import UsageError
-from ..output.progress import ProgressLine
-from ..output.saving import save_and_print
-from ..output.site import render_site
-from ..output.text import wants_colour
-from ..results.report import Report
+from ..findings.formats.saving import save_and_print
+from ..findings.formats.site import render_site
+from ..findings.formats.text import wants_colour
+from ..findings.report import Report
+from ..host.progress import ProgressLine
 from ..settings.layers import Settings
 from .baseline import compared, fails, read_baseline
 from .cache import Cache, default_folder
@@ -134,11 +134,11 @@ def _inspections(
 
 def _rendered(report: Report, form: str) -> str:
     if form == "html":
-        from ..output.page import render_page
+        from ..findings.formats.page import render_page
 
         return render_page(report)
     if form == "junit":
-        from ..output.junit import render_junit
+        from ..findings.formats.junit import render_junit
 
         return render_junit(report)
     return report.to_json() if form == "json" else render_site(report, wants_colour(sys.stdout))

@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..loader.files import ParseCache
-from ..module_tools.directories import ModuleFolder, names_loaded_by
-from ..output.text import render_finding
-from ..python.distributions import normal_name
-from ..results.report import errors_in
-from ..results.severity import WARNING
+from ..binary.loader.files import ParseCache
+from ..findings.formats.text import render_finding
+from ..findings.report import errors_in
+from ..findings.severity import WARNING
+from ..findings.wording.phrases import plain
+from ..host.module_tools.directories import ModuleFolder, names_loaded_by
+from ..host.python.distributions import normal_name
 from ..settings.layers import Settings
-from ..wording.phrases import plain
 from .inspection import Inspection, Task, inspect
 from .listing import Listing
 from .module import Module, Options

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..results.fault import Fault, not_checked
-from ..results.remedy import Advice
-from ..results.severity import Grade
+from ..findings.fault import Fault, not_checked
+from ..findings.remedy import Advice
+from ..findings.severity import Grade
 from .blame import Blame, Blamer
 from .inspection import Inspection
 from .module import Module

@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from ..loader.files import Files, read_text
-from ..loader.process import System
-from ..module_tools.tool import entries
-from ..python.interpreter import guess_interpreter
-from ..python.modules import module_files, tag_version
-from ..python.packages import Packages
-from ..python.reach import reach_from
-from ..python.source import Certainty, Import
-from ..trial.plan import top_level_names
+from ..auditing.trial.plan import top_level_names
+from ..binary.loader.files import Files
+from ..binary.loader.process import System
+from ..host.files import read_text
+from ..host.module_tools.tool import entries
+from ..host.python.interpreter import guess_interpreter
+from ..host.python.modules import module_files, tag_version
+from ..host.python.packages import Packages
+from ..host.python.reach import reach_from
+from ..host.python.source import Certainty, Import
 from .module import Module
 
 

@@ -9,21 +9,22 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..auditing.auditor import find_faults, unread_files
-from ..checks.device_code import coverage_of
-from ..elf.dynamic import ElfFile
+from ..auditing.checks.device_code import coverage_of
+from ..auditing.installation.families import link_name
+from ..auditing.installation.installation import Installation
+from ..auditing.request import Request
+from ..binary.elf.dynamic import ElfFile
+from ..binary.loader.files import Files, ParseCache
+from ..binary.loader.search import Loaded
+from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
+from ..findings.fault import Fault, not_checked, our_bug
+from ..findings.report import REPORT_NAME
+from ..findings.severity import Role
+from ..findings.waivers import Waiver
 from ..gpu.interface import Coverage, Gpu
-from ..installation.families import link_name
-from ..installation.installation import Installation
-from ..installation.request import Request
-from ..loader.files import Files, ParseCache, failed_reads, read_text
-from ..loader.search import Loaded
-from ..python.packages import Packages
-from ..results.fault import Fault, not_checked, our_bug
-from ..results.report import REPORT_NAME
-from ..results.severity import Role
-from ..results.waivers import Waiver
-from ..verify.installed import verify_installation
+from ..host.files import failed_reads, read_text
+from ..host.python.packages import Packages
 from .imports import PythonSide, scripts_of
 from .module import Module, Options
 

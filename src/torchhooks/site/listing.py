@@ -13,16 +13,16 @@ from functools import cache
 from typing import NamedTuple
 
 from ..errors import UsageError
-from ..loader.files import read_text
-from ..module_tools.directories import (
+from ..host.files import read_text
+from ..host.module_tools.directories import (
     ModuleFolder,
     may_depend_on_others,
     may_extend_the_path,
     names_loaded_by,
     prerequisites_of,
 )
-from ..module_tools.loading import Chain, Loader
-from ..module_tools.tool import Answer, ModuleTool, entries
+from ..host.module_tools.loading import Chain, Loader
+from ..host.module_tools.tool import Answer, ModuleTool, entries
 from .module import Module, Options, Progress, Refusal, for_the_audit
 from .own_directories import Mention, mentions, own_folders
 from .rebuilding import recipe_in

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..loader.files import is_within
-from ..module_tools.tool import entries
-from ..python.distributions import spellings
+from ..host.files import is_within
+from ..host.module_tools.tool import entries
+from ..host.python.distributions import spellings
 from ..settings.layers import Settings
 
 Progress = Callable[[str, int, int], None]

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Mapping
 
 from ..building.description import SYSTEM_PREFIXES
-from ..loader.files import is_within
+from ..host.files import is_within
 from .module import bare_name
 
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "PYTHONPATH", "EBPYTHONPREFIXES", "CMAKE_PREFIX_PATH")

@@ -7,17 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..installation.subject import PYTHON_SYMBOL
+from ..auditing.installation.subject import PYTHON_SYMBOL
+from ..binary.loader.binding import Binder, absent_versions
+from ..binary.loader.files import Files
+from ..binary.loader.process import System
+from ..binary.loader.search import Loaded
+from ..findings.fault import Fault
+from ..findings.grouping import group
+from ..findings.judging import Judge, report_of
+from ..findings.report import Finding, Report
+from ..findings.wording.phrases import abridged
 from ..knowledge import messages
-from ..loader.binding import Binder, absent_versions
-from ..loader.files import Files
-from ..loader.process import System
-from ..loader.search import Loaded
-from ..results.fault import Fault
-from ..results.grouping import group
-from ..results.report import Finding, Report
-from ..wording.judging import Judge, report_of
-from ..wording.phrases import abridged
 from .evidence import Evidence, ModuleFault, is_the_same
 from .inspection import Inspection
 from .module import Module, Options

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
-from ..checks.missing_library import NotFound, OptionalNeeds
-from ..checks.symbols.underlinking import HostSymbols, UndefinedSymbols
-from ..installation.families import link_name
-from ..results.fault import Fault
-from ..results.remedy import AddDependency, Advice
-from ..results.severity import Role
+from ..auditing.checks.missing_library import NotFound, OptionalNeeds
+from ..auditing.checks.symbols.underlinking import HostSymbols, UndefinedSymbols
+from ..auditing.installation.families import link_name
+from ..findings.fault import Fault
+from ..findings.remedy import AddDependency, Advice
+from ..findings.severity import Role
 from .blame import COMPILER_RUNTIMES, Blame
 from .inspection import Inspection
 from .module import Module

@@ -8,8 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache, lru_cache, partial
 
-from ..loader.cpu import cpu_for
-from ..loader.files import ParseCache, read_text
+from ..binary.loader.cpu import cpu_for
+from ..binary.loader.files import ParseCache
+from ..host.files import read_text
 from .cache import Cache, digest, this_torchhooks
 from .inspection import Inspection, Task, inspect, not_audited
 from .module import Options

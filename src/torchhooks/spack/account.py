@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..output.text import render_finding
-from ..results.report import Finding
-from ..wording.phrases import plain
+from ..findings.formats.text import render_finding
+from ..findings.report import Finding
+from ..findings.wording.phrases import plain
 
 _LINES_BETWEEN_MARKS = 12
 

@@ -5,11 +5,11 @@ from functools import cache
 from typing import Any
 
 from ..building.requirements import lacking, look_up
-from ..output.text import render_finding
-from ..results.fault import Fault
-from ..results.severity import Occasion
-from ..results.waivers import Policy
-from ..wording.judging import judge
+from ..findings.fault import Fault
+from ..findings.formats.text import render_finding
+from ..findings.judging import judge
+from ..findings.severity import Occasion
+from ..findings.waivers import Policy
 
 _SUPPORTED = "0.23 to 1.3"
 _NAMES = {

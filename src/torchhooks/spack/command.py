@@ -7,18 +7,18 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
-from ..auditing.verdict import report_on
+from ..auditing.reporting import report_on
+from ..building.preflight.text import render_preflight
 from ..cli.options import add_options, add_site_options
+from ..cli.verbose import show_decisions
 from ..errors import UsageError
-from ..output.text import render_audit, wants_colour
-from ..output.verbose import show_decisions
-from ..preflight.text import render_preflight
-from ..processes import run_interruptibly
-from ..results.fault import Fault, not_checked
-from ..results.waivers import Policy
+from ..findings.fault import Fault, not_checked
+from ..findings.formats.text import render_audit, wants_colour
+from ..findings.judging import judge
+from ..findings.waivers import Policy
+from ..findings.wording.phrases import plain
+from ..host.processes import run_interruptibly
 from ..settings.layers import Settings, load_build_settings, load_settings
-from ..wording.judging import judge
-from ..wording.phrases import plain
 from . import specs
 from .api import from_spack, lacking_for_the_command
 from .externals import check_externals

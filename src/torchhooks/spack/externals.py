@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..binary.elf.source import ElfError
+from ..binary.loader.files import Files
 from ..building.description import SYSTEM_PREFIXES
-from ..elf.source import ElfError
+from ..findings.fault import Fault, not_checked
+from ..findings.severity import Role
 from ..gpu.vendors import VENDORS, parse_gpus, read_coverage, spell
-from ..loader.files import Files
-from ..python.torch import Torch
-from ..results.fault import Fault, not_checked
-from ..results.severity import Role
+from ..host.python.torch import Torch
 from .recipe import first_named
 
 _VARIANTS = {"cuda": ("cuda", "cuda_arch"), "hip": ("rocm", "amdgpu_target")}  # by torch's back end

@@ -17,7 +17,7 @@ def _never_breaking(spec: Any) -> Iterator[None]:
     except spack.error.InstallError:
         raise
     except Exception as error:
-        from ..redaction import redacted
+        from ..host.redaction import redacted
 
         warn(f"[internal-error] {spec.name} is not checked: {redacted(ascii(error))}")
 

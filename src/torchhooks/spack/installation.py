@@ -16,13 +16,13 @@ from typing import Any
 from ..building.compilation import Compilation, with_expectations
 from ..building.description import Build
 from ..building.supervisor import BuildStopped, Supervisor
+from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
-from ..explain.failure import logged_faults
+from ..findings.report import REPORT_NAME, errors_in
+from ..findings.wording.phrases import plain
 from ..gpu.sources import survey
-from ..python.torch import find_torch
-from ..results.report import REPORT_NAME, errors_in
+from ..host.python.torch import find_torch
 from ..settings.layers import Settings, load_build_settings
-from ..wording.phrases import plain
 from . import specs
 from .account import account_of
 from .api import from_spack, lacking_for_installs, say_what_is_lacking

@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from ..building.preflight.forecast import Forecast, PackageForecast, Preflight
+from ..building.preflight.sources import ONLY_IN_THE_BUILD, foresee_dependencies, foresee_source
 from ..errors import UsageError
+from ..findings.judging import judge
+from ..findings.report import REPORT_NAME
 from ..gpu.sources import survey
-from ..preflight.forecast import Forecast, PackageForecast, Preflight
-from ..preflight.sources import ONLY_IN_THE_BUILD, foresee_dependencies, foresee_source
-from ..python.torch import find_torch
-from ..redaction import redacted
-from ..results.report import REPORT_NAME
+from ..host.python.torch import find_torch
+from ..host.redaction import redacted
 from ..settings.layers import Settings
-from ..wording.judging import judge
 from . import specs
 from .api import from_spack
 from .externals import check_externals

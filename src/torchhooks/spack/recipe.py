@@ -8,7 +8,7 @@ from typing import Any
 
 from ..building.cuda.plan import ARCH_LIST
 from ..building.description import SYSTEM_PREFIXES
-from ..results.recipe import Part, Recipe
+from ..findings.recipe import Part, Recipe
 from ..settings.layers import Settings
 
 _LOADING_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "PYTHONHOME")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..redaction import redacted
+from ..host.redaction import redacted
 from ..settings.layers import load_build_settings
 from ..site.dependents import warnings_about
 from ..site.module import Module, Options, Progress, Refusal, for_the_audit

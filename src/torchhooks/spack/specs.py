@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from ..auditing.request import Request
 from ..building.description import SYSTEM_PREFIXES, Build
 from ..gpu.interface import Gpu
-from ..installation.request import Request
 from ..settings.layers import Settings
 from .api import from_spack
 from .externals import paths_of

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from ...loader.files import read_text
+from ...host.files import read_text
 
 LIBRARY_FILE = re.compile(r".*\.(a|so(\.\d[\w.]*)?)")
 _SHELL_WORD = re.compile(r"""(?:[^\s"'\\]+|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+""")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...loader.files import read_stream
+from ...host.files import read_stream
 
 _NINJA = re.compile(r"ninja(-build)?|samu")
 _NINJA_HARMLESS = re.compile(r"-v|--verbose|--quiet|-[Cjldw].+|-k1")

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...installation.families import Families
+from ...auditing.installation.families import Families
 from ...knowledge import table
 from ...settings.layers import Settings
 from ..description import Build

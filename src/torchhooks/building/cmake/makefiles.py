@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from ...loader.files import read_text
+from ...host.files import read_text
 from .generated import LARGEST, LIBRARY_FILE, Compile, LinkLine, Project, Target, needs_a_shell, split_command
 from .graph import GATE, Graph
 

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable
 from functools import cached_property
 
-from ...loader.files import read_text
+from ...host.files import read_text
 from .generated import LARGEST, LIBRARY_FILE, Compile, LinkLine, Project, needs_a_shell, split_command
 from .graph import GATE, Graph
 

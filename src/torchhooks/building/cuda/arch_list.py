@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...errors import UsageError
+from ...findings.fault import Fault
+from ...findings.remedy import Advice, Remedy, SetGpus, UseToolkit
+from ...findings.severity import Grade
 from ...gpu.cuda.capability import Capability, parse_capabilities, spell
 from ...gpu.cuda.toolkits import AcceptedCapabilities, toolkit_accepts
 from ...knowledge import table
-from ...results.fault import Fault
-from ...results.remedy import Advice, Remedy, SetGpus, UseToolkit
-from ...results.severity import Grade
 
 _NAMED = re.compile(r"native|[A-Z][a-z]+(\+T[a-z]+)?(\+PTX)?")  # names such as Ampere vary by release
 _WITH_VIRTUAL = re.compile(r"\(\d+\.\d\)")

@@ -7,11 +7,11 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from ...findings.fault import Fault
+from ...findings.severity import Grade
 from ...gpu.cuda.toolkits import Toolkit, release_of
+from ...host.processes import output_of
 from ...knowledge import table
-from ...processes import output_of
-from ...results.fault import Fault
-from ...results.severity import Grade
 from ..description import Build
 
 _CHOSEN_COMPILER = r"allow-unsupported-compiler|ccbin|compiler-bindir|CUDA_HOST_COMPILER|CUDAHOSTCXX"

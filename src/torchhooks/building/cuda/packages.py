@@ -14,7 +14,7 @@ from ...gpu.cuda.capability import Capability, parse_capabilities
 from ...gpu.cuda.toolkits import AcceptedCapabilities, Release
 from ...knowledge import table
 from ..description import Build
-from ..intent import table_name
+from ..kernel_detection import table_name
 
 
 @dataclass(frozen=True)

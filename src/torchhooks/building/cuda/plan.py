@@ -6,6 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ...findings.fault import Fault
+from ...findings.remedy import UseToolkit
+from ...findings.severity import Grade
 from ...gpu.cuda.capability import Capability, parse_capabilities, spell
 from ...gpu.cuda.toolkits import (
     AcceptedCapabilities,
@@ -19,15 +22,12 @@ from ...gpu.cuda.toolkits import (
     visible_gpus,
 )
 from ...gpu.left_out import left_out
+from ...host.python.torch import Torch
 from ...knowledge import table
-from ...python.torch import Torch
-from ...results.fault import Fault
-from ...results.remedy import UseToolkit
-from ...results.severity import Grade
 from ..cmake.suffixes import accepted_suffixes
 from ..description import Build
 from ..gpu_plan import GpuPlan, filled
-from ..intent import needs_gpu_variables, opts_out
+from ..kernel_detection import needs_gpu_variables, opts_out
 from .arch_list import plan_list, validate_list
 from .host_compiler import check_host_compiler
 from .packages import PackageRules, rules_for

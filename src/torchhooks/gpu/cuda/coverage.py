@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ...elf.fatbin import Container, Image, has_kernels, read_containers, toolkit_of
-from ...elf.header import Section
-from ...elf.source import Source
+from ...binary.elf.fatbin import Container, Image, has_kernels, read_containers, toolkit_of
+from ...binary.elf.header import Section
+from ...binary.elf.source import Source
 from ..interface import Coverage, Gpu, Terms
 from .capability import Capability
 from .driver import ptx_floor

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from ...loader.files import Files, read_text
-from ...python.distributions import Distribution, Distributions
+from ...binary.loader.files import Files
+from ...host.files import read_text
+from ...host.python.distributions import Distribution, Distributions
 
 Release = tuple[int, ...]
 

@@ -12,10 +12,10 @@ from functools import cache
 from packaging.version import InvalidVersion, Version
 
 from ...errors import UsageError
+from ...host.files import read_text
+from ...host.processes import output_of
+from ...host.python.torch import Torch
 from ...knowledge import table
-from ...loader.files import read_text
-from ...processes import output_of
-from ...python.torch import Torch
 from .capability import Capability, parse_capabilities
 
 Release = tuple[int, int]

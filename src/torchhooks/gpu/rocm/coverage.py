@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ...elf.bundles import read_bundles
-from ...elf.header import Section
-from ...elf.source import Source
+from ...binary.elf.bundles import read_bundles
+from ...binary.elf.header import Section
+from ...binary.elf.source import Source
 from ...knowledge import table
 from ..interface import Coverage, Gpu, Terms
 from .target import AmdTarget, target_in

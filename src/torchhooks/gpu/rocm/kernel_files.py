@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...binary.loader.files import Files
 from ...knowledge import table
-from ...loader.files import Files
 from ..interface import Gpu, KernelFiles
 from .coverage import TERMS
 from .target import AmdTarget, target_in

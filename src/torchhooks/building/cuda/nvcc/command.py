@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....gpu.cuda.capability import Capability
 from ....gpu.cuda.toolkits import Release
-from ....loader.files import read_text
+from ....host.files import read_text
 from ...cmake.generated import split_command
 
 _TARGET = re.compile(r"(sm|compute|lto)_(\d+)(\d)([af]?)")

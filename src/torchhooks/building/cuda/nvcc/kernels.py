@@ -4,7 +4,7 @@ import os
 import re
 from functools import cache
 
-from ....loader.files import read_text
+from ....host.files import read_text
 from .command import NvccLine
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)

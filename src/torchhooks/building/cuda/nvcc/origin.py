@@ -7,8 +7,8 @@ from ....errors import UsageError
 from ....gpu.cuda.capability import Capability, parse_capabilities
 from ....gpu.own_lists import numbers_in
 from ....gpu.sources import build_files
+from ....host.files import read_text
 from ....knowledge import table
-from ....loader.files import read_text
 
 _LIST_NAME = re.compile(r"ARCH|CAPABILIT|GENCODE|NVCC_\w*FLAGS|CUDA_?FLAGS|GPU|(^|_)SMS?($|_)")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ....gpu.sources import is_aside
-from ....loader.files import read_text
+from ....host.files import read_text
 from ...cmake.generated import LARGEST, LinkLine, Project, split_command
 from ...cmake.graph import Graph
 from ...cmake.makefiles import MakefileGraph

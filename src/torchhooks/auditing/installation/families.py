@@ -1,0 +1,97 @@
+"""Library families: which symbols and which file names belong together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any
+
+from ...binary.elf.mangling import qualified_name
+from ...findings.remedy import Link, PackageName
+from ...knowledge import table
+
+
+@cache
+def link_name(path: str) -> str:
+    """Returns the name that follows -l: `re2` for /x/libre2.so.11, libre2.a or libre2-1a2b3c4d.so."""
+    name = os.path.basename(path).removeprefix("lib")
+    name = name.removesuffix(".a").partition(".so")[0]
+    stem, separator, tag = name.replace(".", "-").rpartition("-")
+    is_wheel_tag = separator and len(tag) == 8 and all(digit in "0123456789abcdef" for digit in tag)
+    return name[: len(stem)] if is_wheel_tag else name
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    libraries: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()
+    cmake_target: str = ""
+    package: Mapping[str, str] = field(default_factory=dict, compare=False)
+    split: bool = False
+    loaded_by_torch: bool = False
+    only_beside: tuple[str, ...] = ()  # its symbols are another family's, unless one of these libraries is loaded
+
+    def has_library(self, path: str) -> bool:
+        name = link_name(path)
+        return any(fnmatchcase(name, pattern) for pattern in self.libraries)
+
+    def has_name(self, name: str, is_cxx: bool) -> bool:
+        if is_cxx:
+            return any(name.startswith(namespace + "::") for namespace in self.namespaces)
+        # cudaMalloc is CUDA's; cuda_helper is somebody's own.
+        return any(
+            name.startswith(prefix) and (prefix.endswith("_") or name[len(prefix) :][:1].isupper())
+            for prefix in self.prefixes
+        )
+
+    @property
+    def is_torch(self) -> bool:
+        return self.name == "torch"
+
+    def link(self, names: tuple[str, ...] = ()) -> Link:
+        return Link(names or self.libraries[:1], self.package_name, self.cmake_target)
+
+    @property
+    def package_name(self) -> PackageName:
+        return PackageName(self.name, self.package.get("easybuild", ""), self.package.get("spack", self.name.lower()))
+
+
+class Families:
+    """The site's families, then the built-in ones."""
+
+    def __init__(self, site: Mapping[str, Mapping[str, Any]]) -> None:
+        rows = {**site, **{name: row for name, row in table("families").items() if name not in site}}
+        self.by_name = {
+            name: Family(name, **{key: tuple(v) if isinstance(v, list) else v for key, v in row.items()})  # type: ignore[arg-type]
+            for name, row in rows.items()
+        }
+        self._by_path: dict[str, Family | None] = {}  # each search for a symbol asks about all the system's libraries
+
+    @property
+    def all(self) -> Iterable[Family]:
+        return self.by_name.values()
+
+    def of_symbol(self, symbol: str, beside: Iterable[str] = ()) -> Family | None:
+        """Finds the family of a mangled or demangled symbol. `beside` names the libraries in the symbol's process."""
+        parts = qualified_name(symbol)
+        name = "::".join(parts) if parts else symbol.rpartition(" for ")[2]
+        found = (family for family in self.all if family.has_name(name, "::" in name))
+        for family in found:
+            if not family.only_beside or set(map(link_name, beside)) & set(family.only_beside):
+                return family
+        return None
+
+    def is_torch(self, path: str) -> bool:
+        family = self.of_library(path)
+        return bool(family and family.is_torch)
+
+    def of_library(self, path: str) -> Family | None:
+        if path not in self._by_path:
+            self._by_path[path] = next((family for family in self.all if family.has_library(path)), None)
+        return self._by_path[path]

@@ -1,0 +1,1 @@
+"""Reads binaries, and works out what glibc would load and bind."""

@@ -1,0 +1,1 @@
+"""The checks that stop a build before its end."""

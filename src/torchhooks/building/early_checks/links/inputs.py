@@ -1,0 +1,54 @@
+"""The files on a project's link lines, and the symbols that they define."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ....auditing.installation.catalog import Exports, read_exports
+from ....binary.loader.files import Files
+from ....binary.loader.process import System
+from ....binary.loader.search import Loaded, closure
+from ...cmake.generated import LinkLine, Project
+from ...cmake.goals import Goals
+from ...cmake.graph import Graph
+from ...cmake.makefiles import MakefileGraph
+from ...cmake.ninja import NinjaGraph
+from .command import Input, inputs, library_words, script_inputs
+
+
+class LinkInputs:
+    def __init__(self, project: Project, goals: Goals, environment: Mapping[str, str]) -> None:
+        self.project, self.environment, self.files = project, environment, Files()
+        self.graph: Graph = NinjaGraph(project, goals.file) if "Ninja" in project.generator else MakefileGraph(project)
+        self.links = [line for line in self.graph.lines if line.target.kind != "STATIC_LIBRARY"]
+        # Spack's compiler wrapper adds the directories in SPACK_*LINK_DIRS to every link.
+        extra = [environment.get(name, "") for name in ("LIBRARY_PATH", "SPACK_LINK_DIRS", "SPACK_STORE_LINK_DIRS")]
+        self.folders = list(dict.fromkeys([*filter(None, ":".join(extra).split(":")), *project.implicit_folders]))
+        implicit = [name if "/" in name else f"-l{name}" for name in project.implicit_libraries]
+        self.implicit = [each.path for each in inputs(self.files, implicit, "/", self.folders) if each.path]
+        self._system = System(self.files, environment)
+        self._inputs: dict[tuple[str, tuple[str, ...]], tuple[Input, ...]] = {}
+        self._exports: dict[str, list[Exports]] = {}
+
+    def inputs_of(self, line: LinkLine) -> tuple[Input, ...]:
+        key = (line.folder, library_words(line.words))
+        if key not in self._inputs:
+            self._inputs[key] = tuple(inputs(self.files, key[1], line.folder, self.folders))
+        return self._inputs[key]
+
+    def outside_libraries(self, lines: Iterable[LinkLine]) -> Iterator[str]:
+        paths = (each.path for line in lines for each in self.inputs_of(line))
+        return (path for path in paths if path and path not in self.graph.outputs)
+
+    def exports_of(self, path: str) -> list[Exports]:
+        """Returns the symbols of a library and of those that it loads or, as a linker script, refers to."""
+        if path not in self._exports:
+            self._exports[path] = []
+            if file := self.files.elf(path):
+                root = self._system.start_host(file.machine).dlopen(path)
+                loaded = closure(root) if isinstance(root, Loaded) else []
+                self._exports[path] = [Exports(each.path, each.file.symbols) for each in loaded]
+            elif exports := read_exports(path):
+                self._exports[path] = [exports]
+            else:
+                behind = script_inputs(self.files, path, self.folders)
+                self._exports[path] = [exports for each in behind for exports in self.exports_of(each)]
+        return self._exports[path]

@@ -1,0 +1,120 @@
+"""Builds a suspect target in a scratch directory, with its own commands.
+
+Only the target's object files show which objects it takes from an archive, and which symbols it defines itself.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from ....binary.elf.archive import object_definitions
+from ....binary.elf.source import ElfError, Source
+from ....binary.elf.symbols import Reference
+from ...cmake.generated import Compile, LinkLine
+from .inputs import LinkInputs
+from .linker import Answer, Linker
+
+MOST_SOURCES = 64  # for all the rehearsals of one check
+_MOST_JOBS = 4
+_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".c++", ".cu", ".hip", ".s", ".S")  # Fortran would write module files
+_SOURCE_ERROR = re.compile(r":\d+: (fatal )?error: ")
+_PREBUILT = re.compile(r"^-include-pch|^-fmodule|\.modmap$")  # these need files that only the real build makes
+_EXPORTING = ("-rdynamic", "-Wl,--export-dynamic", "-Wl,-export-dynamic", "-Wl,-E", "-Wl,--dynamic-list")
+
+
+class Rehearsal:
+    def __init__(self, link_inputs: LinkInputs, linker: Linker) -> None:
+        self.link_inputs, self.graph, self.linker = link_inputs, link_inputs.graph, linker
+        self._objects: dict[str, str | None] = {}
+        self._broken: set[Compile] = set()
+        self._links: dict[str, Answer | None] = {}
+
+    def link(self, line: LinkLine) -> Answer | None:
+        """Returns the result of a test link, or None if the link cannot be tried yet or would take too long."""
+        if line.output not in self._links:
+            self._links[line.output] = None  # static libraries may need each other
+            if self._compile(self.graph.with_siblings([line])):
+                self._links[line.output] = self._link(line)
+        return self._links[line.output]
+
+    def made(self) -> list[str]:
+        return [answer.output for answer in self._links.values() if answer]
+
+    def _link(self, line: LinkLine) -> Answer | None:
+        made = {path: self._objects.get(path) or path for path in line.objects}
+        if line.target.kind == "STATIC_LIBRARY":
+            output = self.linker.new_path(line.output)
+            return self.linker.run(["ar", "qcs", output, *made.values()], line.folder, output)
+        for sibling in self.graph.siblings(line):
+            answer = self.link(sibling)
+            if answer is None or answer.status != 0:
+                return None
+            made[sibling.output] = answer.output
+        paths = (each.path for each in self.link_inputs.inputs_of(line) if each.path != line.output)
+        if not line.is_plain or any(path in self.graph.outputs and path not in made for path in paths):
+            return None
+        return self.linker.link(line, [*(made.get(line.path(word), word) for word in line.words), "-Wl,--no-demangle"])
+
+    def _compile(self, lines: Sequence[LinkLine]) -> bool:
+        wanted = list(dict.fromkeys(path for line in lines for path in line.objects))
+        new = [path for path in wanted if path not in self._objects]
+        if len(self._objects) + len(new) > MOST_SOURCES:
+            return False
+        commands = {path: command for path in new if (command := self.graph.compile_of(path)) and _is_safe(command)}
+        if len(commands) < len(new):
+            return False
+        with ThreadPoolExecutor(min(_MOST_JOBS, len(os.sched_getaffinity(0)))) as pool:
+            self._objects.update(zip(commands, pool.map(self._compile_one, commands.values())))
+        return all(self._objects[path] for path in wanted)
+
+    def _compile_one(self, command: Compile) -> str | None:
+        output = self.linker.new_path("object.o")
+        places = {"-o": output, "-MF": f"{output}.d"}
+        words = [places.get(before, word) for before, word in zip(("", *command.words), command.words)]
+        answer = self.linker.run(words, command.folder, output)
+        if answer.refused and _SOURCE_ERROR.search(answer.text) and not any(map(_PREBUILT.search, words)):
+            self._broken.add(command)
+        return output if answer.status == 0 else None
+
+    def cannot_compile(self, line: LinkLine) -> bool:
+        """Whether the compiler found an error in one of the target's sources."""
+        return any(self.graph.compile_of(path) in self._broken for path in line.objects)
+
+    def left_undefined(self, library: LinkLine, references: Sequence[Reference]) -> list[Reference] | None:
+        """Returns the references that nothing loaded with the library defines, or None if that is not known."""
+        hosts = [
+            line
+            for line in self.link_inputs.links
+            if library.node in self.graph.reached([line.node])
+            or (line.target.kind == "EXECUTABLE" and any(word.startswith(_EXPORTING) for word in line.words))
+        ]
+        others = [line for line in self.graph.with_siblings(hosts) if line.output != library.output]
+        for path in dict.fromkeys(self.link_inputs.outside_libraries(others)):
+            met = {each for exports in self.link_inputs.exports_of(path) for each in exports.satisfied(references)}
+            references = [each for each in references if each not in met]
+        if not references:
+            return []
+        unknown = (each.path is None for line in others for each in self.link_inputs.inputs_of(line))
+        if any(unknown) or not self._compile(others):
+            return None
+        defined: set[bytes] = set()
+        for line in others:
+            for path in line.objects:
+                try:
+                    with Source(self._objects[path] or path) as source:
+                        names = object_definitions(source)
+                except (OSError, ElfError):
+                    return None
+                if b"__gnu_lto_slim" in names:
+                    return None  # its symbols are in the compiler's own format
+                defined |= names
+        return [each for each in references if each.name not in defined]
+
+
+def _is_safe(command: Compile) -> bool:
+    return (
+        "-o" in command.words and "&&" not in command.words and any(each.endswith(_SOURCES) for each in command.words)
+    )

@@ -1,0 +1,1 @@
+"""`torchhooks run`: the cures and the early checks around any build command."""

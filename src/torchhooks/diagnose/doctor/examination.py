@@ -1,0 +1,171 @@
+"""Tries the imports, and collects what a support ticket needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ...auditing.auditor import find_faults
+from ...auditing.checks.cuda.stub import stub_on_the_path
+from ...auditing.installation.checked_file import CheckedFile
+from ...auditing.installation.subject import Subject, links_torch
+from ...auditing.request import Request
+from ...auditing.trial.outcome import Outcome
+from ...auditing.trial.plan import Planner
+from ...auditing.trial.runner import Runner, Trial
+from ...binary.loader.files import Files
+from ...errors import UsageError
+from ...findings.fault import Fault
+from ...findings.judging import judge
+from ...findings.remedy import Advice, InstallOwn
+from ...findings.report import Report
+from ...findings.severity import Effect, Role
+from ...findings.waivers import Policy
+from ...gpu.vendors import visible_gpus
+from ...host.files import is_within
+from ...host.python.distributions import Distributions
+from ...host.python.packages import Packages
+from ...settings.layers import Settings
+from .caches import stale_locks
+from .causes import causes_of, from_the_message
+from .cures import Cures, working_change
+from .origins import Origins
+from .pins import BrokenPin, broken_pins
+from .probe import CannotStart, Python, probe
+
+_MOST_PINS = 4
+
+
+class PinNotMet(NamedTuple):
+    holder: str
+    wanted: str
+    found: str
+
+
+def importable(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name} is not a name that Python can import; give it as in `import torch_scatter`")
+    return name
+
+
+def examine(names: Sequence[str], command: str | None, environment: Mapping[str, str], settings: Settings) -> Report:
+    names = list(map(importable, names))
+    try:
+        python = probe(command, ["torch", *names], environment, settings.trial_seconds)
+    except CannotStart as failure:
+        said = failure.said
+        if faults := from_the_message(said, settings, environment):
+            return _report([replace(fault, fails=f"starting {failure.command}") for fault in faults])
+        reason = (said or "it was killed, or it is not Python 3").splitlines()[-1]
+        raise UsageError(f"cannot start {failure.command}: {reason}") from None
+    if names:
+        return Examination(python, environment, settings).report(names)
+    extensions, unchecked = extensions_of(python, environment, settings)
+    python = probe(command, ["torch", *extensions], environment, settings.trial_seconds)
+    return Examination(python, environment, settings).report(["torch", *extensions], "torch", unchecked)
+
+
+def extensions_of(python: Python, environment: Mapping[str, str], settings: Settings) -> tuple[list[str], list[Fault]]:
+    """Returns the packages whose files link torch (their metadata often omits it), and faults for unreadable files."""
+    folders = [each for each in python.path if each.endswith("-packages") and os.path.isdir(each)]
+    faults, installation, _ = find_faults(Request(folders, environment, settings, only=lambda _: False))
+    files = [
+        CheckedFile(path, Subject(path, file), ()) for path, file in installation.present.items() if links_torch(file)
+    ]
+    names = {each.target.name for each in Planner(installation, ()).candidates(files, ())}
+    return sorted(names - {"", "torch"}), [fault for fault in faults if fault.is_unchecked]
+
+
+def _report(faults: Sequence[Fault], **extra: Any) -> Report:
+    return replace(judge(faults, Policy(can_waive=False), "shell"), extra=extra)
+
+
+class Examination:
+    def __init__(self, python: Python, environment: Mapping[str, str], settings: Settings) -> None:
+        self.python, self.environment, self.settings = python, environment, settings
+        files = Files()
+        self.origins, self.distributions = Origins(python, environment), Distributions(files, Packages(files))
+        self.cures = Cures(self.origins, self.distributions)
+        self._visible = visible_gpus(environment)
+
+    def report(self, names: Sequence[str], first: str = "", earlier: Sequence[Fault] = ()) -> Report:
+        """Tries to import each name. `first` is imported before each of them, as their users would do."""
+        here = (os.getcwd(),) if os.getcwd() in self.python.path else ()
+        steps = {each: tuple(dict.fromkeys([first or each, each])) for each in names}
+        trials = {Trial(self.python.command, here, steps[each], directory=os.getcwd()): each for each in names}
+        runner = Runner(self.environment, (), self.settings.trial_seconds)
+        results = dict(runner.run(list(trials)))
+        last = {trial: list(outcomes.values())[-1] for trial in trials if (outcomes := results[trial])}
+        faults, works = [*earlier, *runner.gaps], dict[str, bool]()
+        for trial, outcome in last.items():
+            own = list(self._faults(trial, outcome)) if outcome.step == trials[trial] else []
+            faults += own
+            if outcome.worked or not own or any(fault.is_failure for fault in own):
+                works[trials[trial]] = outcome.worked
+        if any(each.timed_out for each in last.values()):
+            faults += stale_locks(self.environment, self.python.places["torch"])
+        if any(os.path.basename(path).startswith("libcudart") for each in last.values() for path in each.mapped):
+            faults += stub_on_the_path(Files(), self.environment, has_gpu=bool(self._visible))
+        shown = dict.fromkeys(["torch"] * bool(self.python.places["torch"]) + list(names))
+        origin = str(self.origins.of(self.python.command))
+        return _report(
+            faults,
+            python={"path": self.python.command, "version": self.python.version, "from": origin},
+            imports=[{**self._whereabouts(name), "works": works.get(name)} for name in shown],
+            libraries=self.origins.libraries_put_first({path for each in last.values() for path in each.mapped}),
+        )
+
+    def _place(self, name: str) -> str:
+        return self.python.places[name.partition(".")[0]]
+
+    def _whereabouts(self, name: str) -> dict[str, str]:
+        place = self._place(name)
+        owner = self.distributions.owning_package(place)
+        origin = str(self.origins.of(place)) if os.path.isabs(place) else ""
+        return {"name": name, "version": owner.version if owner else "", "path": place, "from": origin}
+
+    def _faults(self, trial: Trial, outcome: Outcome) -> Iterator[Fault]:
+        place = self._place(outcome.step)
+        owner = self.distributions.owning_package(place)
+        pins = list(broken_pins(owner, self.distributions, self.python)) if owner else []
+        if outcome.worked:
+            yield from (self.cures.fitted(each, ()) for each in self._faults_beyond_the_import(place, outcome))
+            yield from (self._pin_fault(each, may_be_unrelated=True) for each in pins[:_MOST_PINS])
+            return
+        causes = causes_of(outcome, self.python, self.environment, self.settings)
+        tried = working_change(trial, self.origins, self.settings.trial_seconds) if causes[0].is_failure else None
+        torch = self._place("torch")
+        involved = [place, *[torch] * any(each.name.startswith(f"{torch}/") for each in outcome.openings)]
+        for cause in causes:
+            yield replace(self.cures.fitted(cause, involved, tried), fails=f"import {outcome.step}")
+        culprits = [owner, *(self.distributions.owning_package(each.file) for each in causes)]
+        nearest = sorted(pins, key=lambda each: each.holder not in culprits)[:_MOST_PINS]
+        yield from (self._pin_fault(each, may_be_unrelated=each.holder not in culprits) for each in nearest)
+
+    def _faults_beyond_the_import(self, place: str, outcome: Outcome) -> Iterator[Fault]:
+        """Yields the faults that a working import cannot show, such as a cuDNN that fails at the first convolution."""
+        tried = [each.name for each in outcome.openings if each.step == outcome.step and os.path.isfile(each.name)]
+        swallowed = [path for path in tried if os.path.isabs(path) and not outcome.has_loaded(path)]
+        paths = [place] * os.path.exists(place) + [path for path in swallowed if not is_within(path, place)]
+        gpus = self.settings.gpus or self._visible
+        for fault in find_faults(
+            Request(paths, self.environment, self.settings, self.python.command, gpus=gpus)
+        ).faults:
+            if fault.prevents_loading and fault.role is not Role.OPTIONAL and (fault.user or fault.file) in swallowed:
+                said = f"import {outcome.step} tries to load it, and goes on without it"
+                yield replace(fault, role=Role.UNKNOWN, facts={**fault.facts, "rows": [("hidden", said)]})
+            elif not fault.prevents_loading:
+                yield from [fault] * (fault.effect is not Effect.RISK)
+            elif not outcome.has_loaded(fault.user or fault.file):
+                yield replace(fault, role=Role.UNKNOWN) if fault.role is Role.REQUIRED else fault
+
+    def _pin_fault(self, pin: BrokenPin, may_be_unrelated: bool) -> Fault:
+        holder, found = (f"{each.name} {each.version}" for each in (pin.holder, pin.found))
+        rows = [
+            ("has", f"{one.name} {one.version} in {os.path.dirname(one.folder)}") for one in (pin.holder, pin.found)
+        ]
+        remedies = (Advice(), InstallOwn(pin.wanted))
+        facts = {"rows": rows, "name": pin.holder.name, "may_be_unrelated": may_be_unrelated}
+        return Fault("version-conflict", PinNotMet(holder, pin.wanted, found), remedies, facts=facts)

@@ -1,0 +1,63 @@
+"""Finds a failure's step and command, the few lines that matter, and any other log that says more."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+from ...knowledge import table
+from .attempts import Attempt
+from .pasted import bare
+from .patterns import Hit
+
+_MOST_LINES = 5
+_LONGEST_LINE = 400  # longer ones are commands
+_TELLING = re.compile(r"(?i)error|fail|fatal|cannot|could not|unable|denied|invalid|missing|not found|no such")
+
+
+def _fields(markers: Iterable[Hit]) -> Iterator[dict[str, str]]:
+    return ({**each.fields, **each.row.more_fields(each.line, also_before=False)} for each in markers)
+
+
+def step_and_command(attempt: Attempt) -> tuple[str, str]:
+    """Returns the failed steps, outermost first, and the innermost command."""
+    tools = list(_fields(each for each in attempt.markers if each.is_tool_failure))
+    wrappers = list(_fields(each for each in attempt.markers if not each.is_tool_failure))
+
+    def first(name: str, among: list[dict[str, str]]) -> str:
+        return next((each[name].replace("\n", " ") for each in among if name in each), "")
+
+    steps = dict.fromkeys([attempt.step or first("step", wrappers), first("step", tools)])
+    return ", ".join(filter(None, steps)), first("command", tools) or attempt.command or first("command", wrappers)
+
+
+def other_logs(markers: Sequence[Hit]) -> list[str]:
+    """Returns the log files that the markers name, rejoining the long paths that EasyBuild's console wraps."""
+    return list(dict.fromkeys(each["log"].replace("\n", "") for each in _fields(markers) if "log" in each))
+
+
+def excerpt(attempt: Attempt) -> list[str]:
+    """Returns the telling lines of output around the innermost marker that has any."""
+    ordered = sorted(attempt.markers, key=lambda each: not each.is_tool_failure)
+    return next(filter(None, map(_lines_of, ordered)), [])
+
+
+def _lines_of(marker: Hit) -> list[str]:
+    rules, line = table("logs/structure")["excerpt"], marker.line
+    if (
+        "EasyBuild" in line.bare and "shell command" not in line.bare.lower()
+    ):  # the output before it is of commands that worked
+        return []
+    if marker.row.keys.get("lines") == "before":
+        lines = _own_output(line.before, rules["start"])
+    else:
+        lines = list(takewhile(lambda text: not re.search(rules["end"], bare(text)), line.after))
+        lines = lines[1:] if line.bare.startswith("FAILED: ") else lines  # ninja repeats the command
+    useful = [text for text in lines if len(text) < _LONGEST_LINE and not re.search(rules["boilerplate"], bare(text))]
+    if "Shell command failed!" in line.bare:  # the console has only the paths of the output
+        return []
+    last = max((index for index, text in enumerate(useful) if _TELLING.search(text)), default=len(useful))
+    return useful[: last + 2][-_MOST_LINES:]
+
+
+def _own_output(lines: Sequence[str], start: str) -> list[str]:
+    return list(takewhile(lambda text: not re.search(start, bare(text)), reversed(lines)))[::-1]

@@ -1,0 +1,183 @@
+"""Turns the one failure that a log is about into faults."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple
+
+from ...auditing.installation.families import Families
+from ...errors import UsageError
+from ...findings.fault import Fault, not_checked
+from ...findings.remedy import Advice, Remedy
+from ...findings.severity import Grade, Role
+from ...findings.wording.templates import fill
+from ...knowledge import table
+from ...settings.layers import Settings
+from . import excerpt as framing
+from .attempts import Attempt, Reading
+from .confirm_on_disk import settled
+from .machine import machine_of
+from .missing_dependency import words_for_lack
+from .patterns import LIKELY, MACHINE, Hit, context_of
+from .scan import Line
+from .symbols import SymbolJudge
+from .triage.results import Results
+from .triage.sorting import Triage
+
+_LONGEST_QUOTE = 400
+_JUST_BEFORE = 10  # lines
+_WORDS = ("summary", "fix", "unsure", "check", "ask")
+_OF_ABSENCE = ("missing-dependency", "missing-library", "library-too-old", "run-time-compiler", "toolchain-too-old")
+_DETAILS = {"here": "here", "also": "also", "or": "unsure", "check": "check", "ask": "ask"}  # label -> key of the words
+_NOEXEC = {
+    "code": "job-environment",
+    "summary": "{file} is on a file system that is mounted noexec",
+    "fix": "move it, or the cache or TMPDIR that it is in, to a file system where programs may run",
+}
+_UNKNOWN = {
+    "code": "build-failure",
+    "summary": "the build failed, and torchhooks recognises nothing in the log as the cause",
+    "fix": "read the failed command's output, and run that command again by hand",
+}
+_TESTS_FAILED = {
+    "code": "test-failure",
+    "summary": "the software was built, and its test step failed",
+    "fix": "look at the first failed test. If the failures are harmless on this machine, pass --ignore-test-failure",
+}
+
+
+class LoggedFailure(NamedTuple):
+    summary: str
+
+
+class Scene(NamedTuple):
+    """What is known apart from the log."""
+
+    settings: Settings
+    environment: Mapping[str, str]
+    is_here: bool  # the log is certain to be of this machine and environment
+    baseline: Results | None = None
+
+
+def logged_faults(stream: BinaryIO, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
+    """Returns the faults in the output of something that has just failed here. Raises UsageError if it is not text."""
+    return faults_of(Reading(stream), Scene(settings, environment, is_here=True))[0]
+
+
+def faults_of(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]:
+    """Returns the faults that a log shows, and notes on the log itself."""
+    faults, notes = _of_reading(reading, scene)
+    if reading.failed_load and faults and faults[0].code in _OF_ABSENCE and faults[0].is_failure:
+        load = Attempt()
+        load.add(reading.failed_load)
+        if reading.failure and reading.failure.hit is not reading.failed_load:
+            notes = [*notes, f"what fails afterwards: {faults[0].facts['quote']}"]
+            faults = _faults(load, reading, scene)
+    return faults + [not_checked("damaged_log", reading.damage)] * bool(reading.damage), notes
+
+
+def _of_reading(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]:
+    if reading.failure and reading.survived and _crashed_after(reading.failure, reading.survived):
+        note = "Python only warned of this, and the process then crashed"
+        return _faults(reading.survived, reading, scene), [*reading.notes, note]
+    if reading.failure:
+        return _from_a_fuller_log(reading, scene) or (_faults(reading.failure, reading, scene), reading.notes)
+    if reading.survived:
+        harmless = [replace(fault, role=Role.UNKNOWN) for fault in _faults(reading.survived, reading, scene)]
+        return harmless, [*reading.notes, "the work went on after that line, so it may be harmless"]
+    return [], list(reading.notes)
+
+
+def _crashed_after(failure: Attempt, earlier: Attempt) -> bool:
+    """Whether the failure is a crash, which names no cause, just after a warning that does name one."""
+    crash, warning = failure.hit, earlier.hit
+    if not (crash and warning and warning.is_warning and failure.rank > LIKELY):
+        return False
+    return crash.row.keys.get("code") == "crash" and 0 < crash.line.number - warning.line.number < _JUST_BEFORE
+
+
+def _from_a_fuller_log(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]] | None:
+    """Reads the log file that the console output names, since the console shows little of the failed command."""
+    assert reading.failure
+    for path in framing.other_logs(reading.final_markers) if reading.failure.rank > LIKELY else ():
+        try:
+            with open(path if os.path.isfile(path) else "", "rb") as stream:  # a FIFO would never end
+                fuller = Reading(stream)
+        except (OSError, UsageError):
+            reading.notes.append(f"the log names {path}, which may say more, and cannot be read here")
+            continue
+        if fuller.failure and (fuller.failure.rank < reading.failure.rank or not reading.failure.hit):
+            step, command = framing.step_and_command(reading.failure)
+            failure = fuller.failure
+            failure = replace(failure, step=failure.step or step, command=failure.command or command)
+            return _faults(failure, fuller, scene._replace(is_here=True)), [
+                f"the line is in {path}, which the log names"
+            ]
+    return None
+
+
+def _faults(attempt: Attempt, reading: Reading, scene: Scene) -> list[Fault]:
+    hit, (step, command) = attempt.hit, framing.step_and_command(attempt)
+    row, fields, remedy = _verdict(attempt, hit, reading, scene.settings) if hit else (_UNKNOWN, {}, Advice())
+    line, last_suite = (hit or attempt.markers[0]).line, reading.tests.last_line
+    is_unknown = attempt.rank > LIKELY and row["code"] in ("build-failure", "crash")
+    if attempt.rank != MACHINE and last_suite and line.number <= last_suite.number:  # it is only one test's failure
+        line, row, hit, remedy = last_suite, {**_TESTS_FAILED, "summary": "PyTorch's tests failed"}, None, Advice()
+    elif is_unknown and step.partition(",")[0] in ("test", "testing"):
+        row = _TESTS_FAILED
+    words = _words(row, fields, line, scene)
+    triage = Triage(reading.tests.results(), scene.baseline) if words["code"] == "test-failure" else None
+    shown = [text for text in framing.excerpt(attempt) if text != line.text] if attempt.rank > LIKELY + 1 else []
+    rows = [
+        ("step", step),
+        ("command", command[:_LONGEST_QUOTE] if is_unknown else ""),
+        ("line", f"{line.number}: {_around(line.text, fields)}"),
+        *(("shows", text) for text in shown),
+        *(triage.rows() if triage else ()),
+        *((label, words.get(key, "")) for label, key in _DETAILS.items()),
+    ]
+    keys: dict[str, Any] = {"line": line.number, "certain": bool(hit) and not words["unsure"]}
+    if triage and triage.results.failures:
+        keys["tests"] = triage.as_data()
+    advice = (triage and triage.fix()) or words["fix"]
+    facts = {"rows": rows, "quote": _around(line.text, fields), "advice": advice, "keys": keys}
+    cause = LoggedFailure(words["summary"][:_LONGEST_QUOTE])
+    faults = [
+        Fault(words["code"], cause, (remedy,), file, (symbol,) if symbol else (), facts=facts, grade=Grade.SEEN)
+        for file, symbol in (not triage and attempt.places) or [("", "")]
+    ]
+    return (settled(faults, hit, scene.settings, scene.environment) if hit else []) or faults
+
+
+def _words(row: Mapping[str, Any], fields: Mapping[str, str], line: Line, scene: Scene) -> dict[str, str]:
+    """Fills in the row's words, and corrects them by who was running and by what this machine shows."""
+    values = {**table("contexts").get(context_of(line), {}), **fields}
+    words = {"code": row["code"], **{key: fill(row.get(key, ""), values, "shell") for key in _WORDS}}
+    machine = machine_of(f"{line.bare_before}\n{line.onward}", scene.environment, scene.is_here)
+    if "lacks" in row:
+        words.update(words_for_lack(row["lacks"], values, machine))
+    elif machine and row.get("look") == "noexec" and machine.is_noexec(values["file"]):
+        words.update({key: fill(text, values, "shell") for key, text in _NOEXEC.items()}, unsure="", check="")
+    elif machine and "look" in row:
+        words["here"] = machine.observation(row["look"])
+    return words
+
+
+def _verdict(
+    attempt: Attempt, hit: Hit, reading: Reading, settings: Settings
+) -> tuple[Mapping[str, Any], dict[str, str], Remedy]:
+    fields = {**hit.row.keys.get("defaults", {}), **hit.row.more_fields(hit.line, also_before=True), **hit.fields}
+    if "summary" in hit.row.keys:
+        return {"code": fields.get("code"), **hit.row.keys}, fields, Advice()
+    symbols: Sequence[str] = [symbol for _, symbol in attempt.places]
+    symbol_judge = SymbolJudge(hit, symbols, Families(settings.families), reading.clues)
+    words, family = table("logs/symbols")[symbol_judge.verdict()], symbol_judge.family
+    return words, symbol_judge.fields, family.link() if family and "fix" not in words else Advice()
+
+
+def _around(text: str, fields: Mapping[str, str]) -> str:
+    """Shortens a long line to the part around the match."""
+    position = max(text.find(next(iter(fields.values()), "")), 0) if len(text) > _LONGEST_QUOTE else 0
+    return text[max(position - _LONGEST_QUOTE // 4, 0) :][:_LONGEST_QUOTE]

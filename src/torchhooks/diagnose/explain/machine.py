@@ -1,0 +1,127 @@
+"""Looks at the machine that a log is of: for files that a build missed, and for limits, mounts and compilers."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import resource
+import shutil
+import socket
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ...auditing.installation.installation import module_of
+from ...host.files import read_text
+from ...host.module_tools.directories import ModuleFolder
+from ...host.module_tools.tool import entries
+from ...host.processes import output_of
+
+_NAMES_A_PREFIX = re.compile(r"EBROOT\w+|\w+_(HOME|ROOT|PREFIX|PATH|DIR)|VIRTUAL_ENV")
+_BELOW_A_PREFIX = {
+    "header": ("include", "targets/*/include", "include/cccl", "extras/CUPTI/include"),
+    "library": ("lib", "lib64", "targets/*/lib", "extras/CUPTI/lib64"),
+    "command": ("bin",),
+}
+_SYSTEM = ("/", "/usr", "/usr/local")  # compilers search these by themselves
+_PATH = re.compile(r"""(?<![\w$}/.])/[^\s"':;,(){}\[\]]+""")
+_SECONDS_FOR_MODULES = 10
+_MOST_FOUND = 3
+
+
+class Found(NamedTuple):
+    folder: str  # the directory to add to a search path
+    module: str = ""
+    is_loaded: bool = True
+
+
+class Machine:
+    def __init__(self, environment: Mapping[str, str], mentioned: Sequence[str] = ()) -> None:
+        """`mentioned` has paths from the log, which lead to the Python environment that was running."""
+        self.environment, self.mentioned = environment, mentioned
+
+    def find(self, kind: str, name: str) -> list[Found]:
+        """Searches the environment's prefixes and the `nvidia` wheels, and then the modules that are not loaded."""
+        folders = dict.fromkeys(each for prefix in self._prefixes() for each in _holding(prefix, kind, name))
+        found = [Found(each, module_of(f"{each}/{name}", self.environment)) for each in folders]
+        return (found or list(self._in_other_modules(kind, name)))[:_MOST_FOUND]
+
+    def _prefixes(self) -> list[str]:
+        environment = self.environment
+        named = [each for name in environment if _NAMES_A_PREFIX.fullmatch(name) for each in entries(environment, name)]
+        above = [
+            os.path.dirname(each.rstrip("/"))
+            for name in ("PATH", "LD_LIBRARY_PATH")
+            for each in entries(environment, name)
+        ]
+        pythons = [found[1] for each in self.mentioned if (found := re.match(r"(.*)/lib(64)?/python", each))]
+        prefixes = [each for each in dict.fromkeys([*pythons, *named, *above]) if os.path.isabs(each)]
+        wheels = [
+            path for each in prefixes for path in glob.glob(f"{glob.escape(each)}/lib*/python*/*-packages/nvidia/*")
+        ]
+        unique = {os.path.realpath(each): each for each in reversed([*prefixes, *wheels])}
+        return [each for real, each in reversed(unique.items()) if real not in _SYSTEM]
+
+    def _in_other_modules(self, kind: str, name: str) -> Iterator[Found]:
+        deadline, loaded = time.monotonic() + _SECONDS_FOR_MODULES, entries(self.environment, "LOADEDMODULES")
+        for top in entries(self.environment, "MODULEPATH"):
+            for module, file in reversed(ModuleFolder(top, "LMOD_CMD" in self.environment).modules.items()):
+                if time.monotonic() > deadline:
+                    return
+                paths = dict.fromkeys(_PATH.findall(read_text(file)))
+                prefixes = [re.sub(r"/(bin|lib|lib64|include)/?$", "", each) or "/" for each in paths]
+                folders = (one for each in prefixes if each not in _SYSTEM for one in _holding(each, kind, name))
+                if folder := next(folders, ""):
+                    yield Found(folder, module, module in loaded)
+
+    def has_on(self, variable: str, folder: str) -> bool:
+        return os.path.realpath(folder) in map(os.path.realpath, entries(self.environment, variable))
+
+    def is_noexec(self, path: str) -> bool:
+        with suppress(OSError, ValueError):
+            return bool(os.statvfs(path).f_flag & os.ST_NOEXEC)
+        return False
+
+    def observation(self, name: str) -> str:
+        """Returns what the machine says about the `look` of a pattern, or nothing."""
+        if name == "compilers":
+            return "; ".join(self._compilers())
+        if name == "nvcc":
+            homes = [os.path.dirname(each.folder) for each in self.find("command", "nvcc") if each.is_loaded]
+            modules = [each.module for each in self.find("command", "nvcc") if not each.is_loaded] if not homes else []
+            return f"nvcc is in {', '.join(homes or modules)}" if homes or modules else ""
+        if name == "interfaces":
+            return f"this node has {', '.join(name for _, name in socket.if_nameindex())}"
+        if name == "locked_memory":
+            limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+            return f"ulimit -l is {limit // 1024} here" if limit >= 0 else ""
+        if name == "shared_memory" and os.path.isdir("/dev/shm"):
+            space = shutil.disk_usage("/dev/shm")
+            return f"/dev/shm has {space.free >> 20} of {space.total >> 20} MB free here"
+        return ""
+
+    def _compilers(self) -> Iterator[str]:
+        """Asks the compilers that the environment names. No program that a log names is ever run."""
+        home = self.environment.get("CUDA_HOME")
+        for name in (self.environment.get("CXX") or "c++", f"{home}/bin/nvcc" if home else "nvcc"):
+            path = shutil.which(name.rpartition(" ")[2], path=self.environment.get("PATH", ""))
+            said = output_of([path, "--version"], self.environment) if path else ""
+            if version := re.search(r"release (\d+\.\d+)", said) or re.search(
+                r"(?:\) |version )(\d+\.\d+[\d.]*)", said
+            ):
+                yield f"{path} is {version[1]}"
+
+
+def _holding(prefix: str, kind: str, name: str) -> Iterator[str]:
+    folders = (path for below in _BELOW_A_PREFIX[kind] for path in glob.glob(f"{glob.escape(prefix)}/{below}"))
+    yield from [folder for folder in folders if os.path.isfile(f"{folder}/{name}")][:1]
+
+
+def machine_of(text: str, environment: Mapping[str, str], is_certain: bool) -> Machine | None:
+    """Returns this machine if the log is known to be of it, or names files of its own that exist here."""
+    paths = list(dict.fromkeys(_PATH.findall(text)))[-200:]
+    common = ("/usr/", "/lib", "/bin/", "/dev/", "/proc/", "/etc/", "/sys/", "/sbin/")
+    here = [each for each in paths if not each.startswith(common) and each.count("/") > 2 and os.path.exists(each)]
+    return Machine(environment, here) if is_certain or here else None

@@ -1,0 +1,38 @@
+"""A site's report as JUnit XML: one case for each module, in each partition."""
+
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ..report import Finding, Report
+from ..wording.phrases import plain
+from .text import render_finding
+
+_TAGS = {"broken": "failure", "unloadable": "failure", "unchecked": "error"}
+
+
+def render_junit(report: Report) -> str:
+    """Renders the report. With a baseline, a module that was already broken counts as skipped."""
+    causes: dict[str, list[tuple[Finding, str]]] = {}
+    for finding in report.findings:
+        text = render_finding(finding)
+        for name in finding.extra["affects"]:
+            causes.setdefault(name, []).append((finding, text))
+    suite = Element("testsuite", name="torchhooks site")
+    for module in report.extra["modules"]:
+        name = module["name"]
+        for partition, status in module.get("partitions", {"": module["status"]}).items():
+            own = [each for each in causes.get(name, []) if partition in each[0].extra.get("partitions", [""])]
+            case = SubElement(suite, "testcase", classname=plain(f"modules.{partition}".rstrip(".")), name=plain(name))
+            if status != "ok":
+                is_new = any(name in each.extra.get("newly_affects", [name]) for each, _ in own)
+                message = plain(own[0][0].summary) if own else f"{status}, and waived"
+                result = SubElement(case, _TAGS[status] if is_new else "skipped", message=message)
+                result.text = "\n\n".join(text for _, text in own)
+    suite.set("tests", str(len(suite)))
+    if report.skipped:
+        SubElement(suite, "system-out").text = "\n".join(f"skipped: {plain(text)}" for text in report.skipped)
+    for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(key, str(len(suite.findall(f"testcase/{tag}"))))
+    suites = Element("testsuites")
+    suites.append(suite)
+    indent(suites)
+    return str(tostring(suites, "us-ascii", xml_declaration=True), "ascii")

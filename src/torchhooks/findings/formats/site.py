@@ -1,0 +1,53 @@
+"""A site's report as text."""
+
+from collections import Counter
+from dataclasses import replace
+
+from ..report import Finding, Report
+from ..wording.phrases import abridged, count, plain
+from .text import render_report, tally
+
+_MOST_NAMED = 10
+
+
+def render_site(report: Report, colour: bool = False) -> str:
+    """Renders the report. With a baseline, only the new findings are shown."""
+    has_baseline = "mended" in report.extra
+    shown = [_as_new(each) for each in report.findings if each.extra["new"]] if has_baseline else report.findings
+    paragraphs = render_report(replace(report, findings=shown), colour)
+    if has_baseline:
+        known = sum(bool(each.extra["affects"]) for each in report.findings) - len(shown)
+        mended = plain(abridged(report.extra["mended"], _MOST_NAMED)) or "nothing"
+        paragraphs.append(f"Since the baseline: {count(len(shown), 'new cause')}, {known} as before\nMended: {mended}")
+        if report.extra["gone"]:
+            paragraphs[-1] += f"\nNo longer listed: {plain(abridged(report.extra['gone'], _MOST_NAMED))}"
+    if report.extra.get("partitions"):
+        paragraphs.append(_against_partitions(report))
+    if report.extra["commands"]:
+        paragraphs.append("\n  ".join(["Rebuild, in this order:", *map(plain, report.extra["commands"])]))
+    return "\n\n".join([*paragraphs, f"{headline(report)}; {tally(report)}"])
+
+
+def _against_partitions(report: Report) -> str:
+    """Returns a table of the modules that were exercised, or whose status depends on the partition."""
+    modules = [
+        each for each in report.extra["modules"] if each.get("exercises") or len({*each["partitions"].values()}) > 1
+    ]
+    rows = [
+        ["module", *report.extra["partitions"]],
+        *([each["name"], *each["partitions"].values()] for each in modules),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return "\n".join(plain("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
+
+
+def _as_new(finding: Finding) -> Finding:
+    return replace(finding, details=(("new", abridged(finding.extra["newly_affects"], _MOST_NAMED)), *finding.details))
+
+
+def headline(report: Report) -> str:
+    statuses = Counter(each["status"] for each in report.extra["modules"])
+    numbers = [
+        f"{statuses[each]} {each}" for each in ("ok", "broken", "unloadable", "unchecked", "skipped") if statuses[each]
+    ]
+    return f"{count(len(report.extra['modules']), 'module')}: {', '.join(numbers)}"

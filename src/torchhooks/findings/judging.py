@@ -1,0 +1,71 @@
+"""Turns faults into a report: it waives, groups and words them. Every command and adapter comes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from .fault import Fault
+from .grouping import group
+from .report import Finding, Report
+from .severity import ERROR, NOTE, SKIPPED
+from .waivers import Policy, Ruling, Waiver, unused_waiver, waive
+from .wording.findings import word
+from .wording.phrases import abridged
+
+
+class Judge:
+    """Gathers the rulings of one report, which may come in batches and under different policies."""
+
+    def __init__(self, tool: str) -> None:
+        self.tool = tool
+        self._rulings: list[Ruling] = []
+        self._used: set[Waiver] = set()
+
+    def rule(self, faults: Iterable[Fault], policy: Policy, shared_cause: Hashable = None) -> list[Ruling]:
+        rulings, used = waive(faults, policy)
+        rulings = [each._replace(shared_cause=shared_cause) for each in rulings]
+        self._rulings += rulings
+        self._used |= used
+        return rulings
+
+    def rule_on_unused(self, waivers: Iterable[Waiver], policy: Policy) -> list[Ruling]:
+        return self.rule([unused_waiver(each) for each in dict.fromkeys(waivers) if each not in self._used], policy)
+
+    def findings(self, rulings: Sequence[Ruling] | None = None) -> dict[Hashable, Finding]:
+        """Returns the findings for these rulings, or for all so far. One cause has the same key in every batch."""
+        everything = group(self._rulings)
+        findings = {}
+        for each in everything if rulings is None else group(rulings):
+            offers_a_waiver = each.lead.is_error_if_enforced and each.lead.policy.can_waive
+            rivals = (other for other in everything if other.key != each.key and not other.lead.waiver)
+            others = [fault for other in rivals for fault in other.faults] if offers_a_waiver else []
+            findings[each.key] = word(each, others, self.tool)
+        return findings
+
+    def report(self) -> Report:
+        return report_of(self.findings().values())
+
+
+def report_of(findings: Iterable[Finding]) -> Report:
+    """Builds a report. Notes and skipped checks need no action, so each becomes one line."""
+    report = Report()
+    for each in findings:
+        places = [text for _, text in each.details] or each.files
+        line = f"{each.summary} ({abridged(places)})" if places else each.summary
+        if each.severity == NOTE:
+            report.notes.append(line)
+        elif each.severity == SKIPPED:
+            report.skipped.append(line)
+        else:
+            report.findings.append(each)
+    return report
+
+
+def judge(faults: Iterable[Fault], policy: Policy, tool: str) -> Report:
+    single = Judge(tool)
+    single.rule(faults, policy)
+    return single.report()
+
+
+def would_stop(faults: Iterable[Fault], policy: Policy) -> bool:
+    return any(ruling.severity == ERROR for ruling in waive(faults, policy)[0])

@@ -1,0 +1,206 @@
+"""The code that a fix offers for a recipe: one assignment, which keeps what the recipe already has."""
+
+import glob
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from ...host.files import is_within
+from ...host.python.distributions import normal_name
+from ...knowledge import table
+from ..fault import Fault
+from ..recipe import CommandPrefix, Part, Recipe
+from ..remedy import (
+    AddRunPath,
+    Link,
+    LinkWith,
+    MakeRunDependency,
+    PackageName,
+    PrependLibraryPath,
+    Recompile,
+    Remedy,
+    SetAmdGpus,
+    SetBuildVariable,
+    SetVariable,
+)
+from .templates import fill
+
+_OF_A_DEPENDENCY = ("dependency", "dependency-library", "import-torch")  # values of Fault.consequence
+_STARTS_A_TEMPLATE = re.compile(r"%(?=%*\(\w+\)s)")
+_SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\]')
+
+
+def part_of(fault: Fault, recipe: Recipe) -> Part:
+    """Returns the package or extension that compiles the faulty file, or a blank one if this recipe does not."""
+    if fault.consequence in _OF_A_DEPENDENCY or (fault.user and not _is_own(fault.file, recipe)):
+        return Part()
+    if recipe.part.is_extension:
+        return recipe.part
+    named = (each for each in recipe.extensions if normal_name(each.name) == normal_name(fault.package))
+    is_also_the_main_package = recipe.part.command_prefixes and fault.package == recipe.part.name
+    return recipe.part if is_also_the_main_package else next(named, recipe.part)
+
+
+def is_filtered(remedy: Remedy, recipe: Recipe) -> bool:
+    """Whether the remedy needs a variable that the site keeps out of its modules."""
+    if isinstance(remedy, SetVariable):
+        return remedy.name in recipe.filtered_variables
+    needs_library_path = isinstance(remedy, (PrependLibraryPath, MakeRunDependency))
+    return needs_library_path and "LD_LIBRARY_PATH" in recipe.filtered_variables
+
+
+def is_a_dependency(package: PackageName, recipe: Recipe, tool: str) -> bool:
+    names = (package.name, package._asdict().get(tool, ""))
+    return not set(map(normal_name, names)).isdisjoint(map(normal_name, recipe.dependency_names))
+
+
+def pasted_fields(remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool: str) -> dict[str, Any]:
+    """Returns the template fields that hold code to paste. All the faults must belong to one package or extension."""
+    part = part_of(faults[0], recipe)
+    writer = _SpackRecipe(recipe, part) if tool == "spack" else _Easyconfig(recipe, part)
+    if isinstance(remedy, Link):
+        # Flags from the environment come before the objects, where a linker would drop the libraries as unneeded.
+        flags = ["-Wl,--no-as-needed", *(f"-l{name}" for name in remedy.libraries)]
+        if remedy.archives:
+            flags = ["-Wl,--no-as-needed,--whole-archive", *flags[1:], "-Wl,--no-whole-archive"]
+        absent = _package_to_add(remedy, faults, recipe, tool)
+        return {"how": writer.add_flags(["LDFLAGS"], flags), "absent": absent}
+    if isinstance(remedy, LinkWith):
+        return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag])}
+    if isinstance(remedy, AddRunPath):
+        return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
+    if isinstance(remedy, Recompile):  # setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS
+        standard = remedy.flag.partition("-std=c++")[2]
+        setting = _Easyconfig(recipe, part).entry("local_torchhooks", "cxx_standard", standard) if standard else ""
+        return {"how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]), "standard": standard, "code": setting}
+    if isinstance(remedy, SetAmdGpus):
+        return {"code": _Easyconfig(recipe, part).entry("local_torchhooks", "amdgpu", _literal(list(remedy.targets)))}
+    if isinstance(remedy, SetBuildVariable):
+        return {"how": _Easyconfig(recipe, part).put_before_commands(f"{remedy.name}={shlex.quote(remedy.value)}")}
+    if isinstance(remedy, MakeRunDependency):
+        named = (name for name, mark in recipe.build_dependencies if mark in f"{remedy.folder}/")
+        how = _Easyconfig(recipe, part).edit_run_paths(remedy.folder, faults) if is_filtered(remedy, recipe) else ""
+        return {"package": next(named, remedy.package), "how": how}
+    if isinstance(remedy, PrependLibraryPath) and is_filtered(remedy, recipe):
+        return {"how": _Easyconfig(recipe, part).edit_run_paths(remedy.folder, faults)}
+    if isinstance(remedy, PrependLibraryPath):
+        return {"how": writer.prepend_library_path(remedy.folder)}
+    return {"code": writer.extend_variable(remedy.name, remedy.value)} if isinstance(remedy, SetVariable) else {}
+
+
+def _package_to_add(link: Link, faults: Sequence[Fault], recipe: Recipe, tool: str) -> object:
+    """Returns the dependency that the recipe lacks, if any. Where the library lies says more than its name."""
+    providers = [path for fault in faults for path in fault.facts.get("providers", ())]
+    owners = [name for name, prefix in recipe.dependencies if any(is_within(path, prefix) for path in providers)]
+    if is_a_dependency(link.package, recipe, tool) or not set(owners).isdisjoint(recipe.dependency_names):
+        return ""
+    return "" if providers and _is_own(providers[0], recipe) else next(iter(owners), link.package)
+
+
+def _is_own(path: str, recipe: Recipe) -> bool:
+    return bool(recipe.prefix) and is_within(path, recipe.prefix)
+
+
+def _run_path_flags(faults: Sequence[Fault]) -> list[str]:
+    """Returns flags with absolute paths, since make, Ninja and the shell each need $ORIGIN escaped differently."""
+    folders = dict.fromkeys(
+        os.path.normpath(entry.replace("$ORIGIN", os.path.dirname(fault.file), 1))
+        for fault in faults
+        for remedy in fault.remedies
+        if isinstance(remedy, AddRunPath)
+        for entry in remedy.entries
+    )
+    path = ":".join(folders)
+    return ["-Xlinker", f"-rpath={path}"] if "," in path else [f"-Wl,-rpath,{path}"]
+
+
+def _literal(value: object) -> str:
+    """Returns a Python literal without backticks, because backticks enclose the code in a fix."""
+    return repr(value).replace("`", r"\x60")
+
+
+def _words(key: str, **values: object) -> str:
+    return fill(table("remedies")["how"][key], values, "")
+
+
+class _Easyconfig:
+    def __init__(self, recipe: Recipe, part: Part) -> None:
+        self.recipe, self.part = recipe, part
+
+    def text(self, text: str) -> str:
+        pieces = text.split(self.recipe.prefix + "/") if self.recipe.prefix else [text]
+        return _literal("%(installdir)s/".join(_STARTS_A_TEMPLATE.sub("%%", piece) for piece in pieces))
+
+    def add_flags(self, variables: Sequence[str], flags: Sequence[str]) -> str:
+        quoted = _SPECIAL_IN_DOUBLE_QUOTES.sub(r"\\\g<0>", shlex.join(flags))
+        return self.put_before_commands(" ".join(f'{name}="${name} {quoted}"' for name in variables))
+
+    def put_before_commands(self, assignments: str) -> str:
+        # This goes last and without `export`, so that it also extends what the recipe's own text assigns.
+        steps = [self._extend(prefix, f"{assignments} ") for prefix in self.part.command_prefixes]
+        return ", and ".join(steps) or _words("any_prefix", code=self.text(f" {assignments} "))
+
+    def _extend(self, prefix: CommandPrefix, text: str) -> str:
+        name, is_text = prefix.name, isinstance(prefix.value, str)
+        code = self.text(f" {text}" if prefix.value and not (is_text and prefix.value.endswith(" ")) else text)
+        if self.part.is_extension and prefix.is_own:
+            return _words("extend_option", extension=self.part.name, name=name, code=code)
+        if self.part.is_extension:
+            code = f"{_literal(prefix.value)} + {code}" if prefix.value else code
+            return _words("add_option", extension=self.part.name, name=name, code=code)
+        operator = "+=" if prefix.is_own and prefix.value else "="
+        return _words("line", code=f"{name} {operator} {code}" if is_text else f"{name} = [x + {code} for x in {name}]")
+
+    def entry(self, parameter: str, key: str, code: str) -> str:
+        """Returns the statement that sets one entry of a parameter that is a dict."""
+        is_stated = parameter in self.recipe.stated
+        return f"{parameter}[{key!r}] = {code}" if is_stated else f"{parameter} = {{{key!r}: {code}}}"
+
+    def extend_variable(self, name: str, value: str) -> str:
+        present = self.recipe.stated.get("modextravars", {}).get(name)
+        if not present:
+            return self.entry("modextravars", name, self.text(value))
+        inner = "['value']" if isinstance(present, dict) else ""
+        return f"modextravars[{name!r}]{inner} += {self.text(f':{value}')}"
+
+    def prepend_library_path(self, folder: str) -> str:
+        recipe, is_own = self.recipe, _is_own(folder, self.recipe)
+        path = os.path.relpath(folder, recipe.prefix) if is_own else folder
+        code = self.text(glob.escape(path) if recipe.globs_paths else path)
+        present = recipe.stated.get("modextrapaths", {}).get("LD_LIBRARY_PATH", ())
+        present = present.get("paths", ()) if isinstance(present, dict) else present
+        paths = [*map(_literal, [present] if isinstance(present, str) else present), code]
+        line = self.entry("modextrapaths", "LD_LIBRARY_PATH", f"[{', '.join(paths)}]" if paths[1:] else code)
+        return _words("library_path", code=line, absolute="" if is_own or recipe.globs_paths else "True")
+
+    def edit_run_paths(self, folder: str, faults: Sequence[Fault]) -> str:
+        command = _words("patchelf", files=shlex.join(dict.fromkeys(each.file for each in faults)), folder=folder)
+        is_own = all(_is_own(each.file, self.recipe) for each in faults)
+        operator = "+=" if "postinstallcmds" in self.recipe.stated else "="
+        return _words("after_install" if is_own else "after_its_install", code=self.text(command), operator=operator)
+
+
+class _SpackRecipe:
+    def __init__(self, recipe: Recipe, part: Part) -> None:
+        self.recipe, self.part = recipe, part
+
+    def text(self, text: str) -> str:
+        """Returns Python code that takes prefixes from the spec, since their hashes change with the recipe."""
+        named = {prefix: f"self.spec[{name!r}].prefix" for name, prefix in self.recipe.dependencies}
+        named[self.recipe.prefix] = "self.prefix"
+        named.pop("", None)
+        pieces = re.split(f"({'|'.join(map(re.escape, named))})(?=/)", text) if named else [text]
+        return " + ".join(named.get(piece) or _literal(piece) for piece in pieces if piece)
+
+    def add_flags(self, variables: Sequence[str], flags: Sequence[str]) -> str:
+        code = self.text(shlex.join(flags))
+        calls = " and ".join(_words("append_flags", name=name, code=code) for name in variables)
+        return _words("build_environment" if self.part.name else "its_build_environment", calls=calls)
+
+    def extend_variable(self, name: str, value: str) -> str:
+        return f"env.append_path({name!r}, {self.text(value)})"
+
+    def prepend_library_path(self, folder: str) -> str:
+        return _words("run_environment", code=self.text(folder))

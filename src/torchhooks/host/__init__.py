@@ -1,0 +1,1 @@
+"""The machine around torchhooks: its files, child processes, Pythons and module tools."""

@@ -1,0 +1,179 @@
+"""Installed distributions: which one a file belongs to, and whether it was built elsewhere.
+
+https://packaging.python.org/en/latest/specifications/recording-installed-packages/
+"""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from ...binary.loader.files import Files
+from ..files import is_within, read_text
+from .packages import Packages
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+_LARGEST_RECORD = 1 << 26
+_FOREIGN_TAG = re.compile(r"^Tag: .*(many|musl)linux", re.M)
+_LIBRARY_END = re.compile(r"\.so(\.\d+)*(?=\"?,)")
+_FETCHING_INSTALLERS = ("pip", "uv", "conda", "poetry", "pdm")
+# As in 2.1.2+pt23cu121 (the scatter family) and 2.8.3+cu12torch2.8cxx11abiTRUE (flash-attention).
+_TORCH_IN_LOCAL_VERSION = re.compile(r"\+.*?(?:pt(\d)(\d+)|torch(\d+)\.(\d+))")
+
+
+def normal_name(name: str) -> str:
+    """Returns one spelling for a package's EasyBuild, Spack and PyPI names."""
+    name = re.sub(r"[-_.]+", "-", name.lower()).removeprefix("py-")
+    return "torch" if name == "pytorch" else name
+
+
+def spellings(name: str) -> tuple[str, str]:
+    """Returns the name with only its case and separators normalised, and then its `normal_name`."""
+    return re.sub(r"[-_.]+", "-", name.lower()), normal_name(name)
+
+
+class Distribution:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.name, _, version = os.path.splitext(os.path.basename(folder))[0].partition("-")
+        self.version = version.partition("-py")[0]  # an .egg-info directory also names its Python
+
+    @cached_property
+    def _record(self) -> str:
+        return "\n" + read_text(f"{self.folder}/RECORD", _LARGEST_RECORD)
+
+    def installed(self, path: str) -> bool:
+        relative = os.path.relpath(path, os.path.dirname(self.folder))
+        return f"\n{relative}," in self._record or f'\n"{relative}",' in self._record
+
+    @property
+    def files(self) -> set[str]:
+        rows = filter(None, csv.reader(self._record.splitlines()))
+        return {os.path.normpath(os.path.join(os.path.dirname(self.folder), row[0])) for row in rows}
+
+    @cached_property
+    def libraries(self) -> list[str]:
+        """The shared libraries and extension modules that RECORD lists. It is too long to parse for each audit."""
+        record, home, found = self._record, os.path.dirname(self.folder), []
+        for hit in _LIBRARY_END.finditer(record):
+            name = record[record.rfind("\n", 0, hit.start()) + 1 : hit.end()].strip('"')
+            found += [os.path.normpath(f"{home}/{name}")] if not name.startswith("../") else []
+        return found
+
+    def has_top_level(self, name: str) -> bool:
+        named = read_text(f"{self.folder}/top_level.txt").split()
+        return name in named or f"\n{name}/" in self._record or f"\n{name}." in self._record
+
+    def recorded_size(self, path: str) -> int | None:
+        start = self._record.find(f"\n{os.path.relpath(path, os.path.dirname(self.folder))},")
+        size = self._record[start + 1 :].partition("\n")[0].strip().rpartition(",")[2] if start >= 0 else ""
+        return int(size) if size.isdigit() else None
+
+    def pinned_version(self, name_start: str) -> str:
+        """Returns the first == pin of a requirement whose name starts so. A regex avoids importing two parsers."""
+        pin = rf"^Requires-Dist: {re.escape(name_start)}[\w-]*(?:\[.*?\])? *\(?==([\d.]+)"
+        found = re.search(pin, read_text(f"{self.folder}/METADATA"), re.M)
+        return found[1] if found else ""
+
+    def provides(self, name: str) -> bool:
+        """Whether this distribution installed the module or package of this dotted name."""
+        start = "\n" + name.replace(".", "/")
+        return any(start + end in self._record for end in ("/__init__.", ".py,", ".so,", ".cpython-", ".abi3."))
+
+    @property
+    def loose_sources(self) -> list[str]:
+        return [f"{os.path.dirname(self.folder)}/{name}" for name in re.findall(r"\n(\w+\.py),", self._record)]
+
+    def builds_of(self, module: str) -> set[str]:
+        """Returns the variants that RECORD lists, such as mpich for MPI.mpich.cpython-311-x86_64-linux-gnu.so."""
+        return set(re.findall(rf"/{re.escape(module)}\.(\w+)\.(?:cpython-[\w-]+|abi3)\.so,", self._record))
+
+    def has_binaries_in(self, name: str) -> bool:
+        """Whether RECORD lists a .so file below the package `name`, or in a private `_name` module beside it."""
+        home = os.path.dirname(self.folder)
+        return any(
+            path.endswith(".so") and path.startswith((f"{home}/{name}/", f"{home}/_{name}")) for path in self.libraries
+        )
+
+    def is_prebuilt(self, build_folders: Sequence[str] = ()) -> bool:
+        """Whether it was built elsewhere. PyTorch's wheels have a local build's tag, so the installer counts too."""
+        if _FOREIGN_TAG.search(read_text(f"{self.folder}/WHEEL")):
+            return True
+        try:
+            url = str(json.loads(read_text(f"{self.folder}/direct_url.json"))["url"])
+        except (ValueError, KeyError, TypeError):  # it came from an index, or from the system's package manager
+            return read_text(f"{self.folder}/INSTALLER").lower().startswith(_FETCHING_INSTALLERS)
+        path = unquote(urlsplit(url).path)
+        return path.endswith(".whl") and not any(is_within(path, folder) for folder in build_folders)
+
+    def requirements(self, python_version: str = "") -> list[Requirement]:
+        """Returns the requirements that hold without any extra, for this release of Python or else for our own."""
+        from importlib.metadata import Distribution as Metadata
+
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        found, markers = [], {"extra": ""}
+        if python_version:
+            markers.update(python_full_version=python_version, python_version=".".join(python_version.split(".")[:2]))
+        for text in Metadata.at(self.folder).requires or ():
+            try:
+                requirement = Requirement(text)
+            except InvalidRequirement:
+                continue  # old metadata, which pip ignores too
+            if requirement.marker is None or requirement.marker.evaluate(markers):
+                found.append(requirement)
+        return found
+
+    @property
+    def torch_requirement(self) -> str:
+        """The torch release that this distribution's metadata says it was built for, such as ==2.1.2."""
+        stated = next((str(each.specifier) for each in self.requirements() if each.name.lower() == "torch"), "")
+        tagged = _TORCH_IN_LOCAL_VERSION.search(self.version)
+        if tagged and not stated.startswith("=="):
+            return "=={}.{}.*".format(*filter(None, tagged.groups()))
+        return stated
+
+
+class Distributions:
+    def __init__(self, files: Files, packages: Packages) -> None:
+        self._files, self._packages = files, packages
+        self._by_folder: dict[str, list[Distribution]] = {}
+
+    def in_folder(self, folder: str) -> list[Distribution]:
+        if folder not in self._by_folder:
+            names = sorted(
+                name for name in self._files.names(folder) or () if name.endswith((".dist-info", ".egg-info"))
+            )
+            self._by_folder[folder] = [Distribution(f"{folder}/{name}") for name in names]
+        return self._by_folder[folder]
+
+    def providing(self, folder: str, name: str) -> Distribution | None:
+        return next((each for each in self.in_folder(folder) if each.provides(name)), None)
+
+    def first_named(self, name: str, path: Sequence[str]) -> Distribution | None:
+        """Returns the distribution of this name that a Python with this search path would use."""
+        found = (each for folder in path for each in self.in_folder(folder))
+        return next((each for each in found if spellings(each.name)[0] == spellings(name)[0]), None)
+
+    def owning_package(self, path: str) -> Distribution | None:
+        """Returns the distribution of the top-level package that `path` is or lies in. It needs no RECORD."""
+        if not os.path.isabs(path):
+            return None
+        home = self._packages.import_folder(os.path.join(path, "") if os.path.isdir(path) else path)
+        top = os.path.relpath(path, home).split("/")[0].partition(".")[0]
+        holders = (each for each in self.in_folder(home) if each.has_top_level(top))
+        return self.first_named(top, [home]) or next(holders, None)
+
+    def owning(self, path: str) -> Distribution | None:
+        home = self._packages.import_folder(path)
+        # Most distributions are named like their package's directory, which avoids reading the others' records.
+        nearest = sorted(self.in_folder(home), key=lambda each: not path.startswith(f"{home}/{each.name[:5]}"))
+        return next((each for each in nearest if each.installed(path)), None)
