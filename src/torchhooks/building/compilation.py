@@ -15,6 +15,7 @@ from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
 from .patches import apply_patch
 from .plan import TARGET_LISTS, Plan, plan_gpus, prepare
 from .session import Session
+from .stages import Stage
 from .supervisor import Supervisor
 
 
@@ -53,7 +54,7 @@ class Compilation:
         supervisor, build, settings = self.supervisor, self.build, self.settings
         if settings.mode == "off":
             return
-        with supervisor.own_work("planning the build"):
+        with supervisor.own_work(Stage.PLAN):
             plan = self.plan = prepare(build, settings)
             self._judge([*plan.gpu.faults_at_start, *plan.warnings])
             planned = {str(gpu.plain) for gpu in build.gpus}
@@ -112,7 +113,9 @@ class Compilation:
     def finish(self, succeeded: bool) -> None:
         session, self.session = self.session, None
         if session:
-            with self.supervisor.own_work("the early checks"):
+            with self.supervisor.own_work(Stage.AFTER_BUILD):
+                for stage, seconds in session.times():
+                    self.supervisor.stopwatch.add(stage, seconds)
                 self.cures.cmake = session.cmake_steps(with_idle_projects=bool(self.cures.cmake_cache))
                 faults, changes = session.finish(succeeded)
                 self.supervisor.note_changes(self.build.name, changes)

@@ -157,7 +157,7 @@ def _run(folder: str, task: str, *arguments: str) -> int:
             faults = check_library(arguments[0], arguments[1:], build, settings, environment)
         elif task == "setup-py":
             faults = _check_setup_py(folder, arguments[0], build, expected)
-        elif task == "compiler":
+        elif task == "gpu-compiler":
             faults = before_command(expected.pending, read_stream(arguments[0]).split(), expected.toolkit)
         elif task == "link-lines":
             faults = _check_build(folder, project_around("."), of_running_build(), settings, environment)

@@ -28,14 +28,18 @@ from .description import Build
 from .early_checks.downloads import download_fault, may_download
 from .gpu_plan import GpuPlan
 from .helper import STOP, check_configured, check_refused, check_unbuilt
+from .stages import Stage
 
 _MOST_FOLDERS = 5000
 _MARK = "TORCHHOOKS_INJECTED"
 _HELPER = """\
 # Runs torchhooks with its own Python and libraries, whatever the build has loaded.
+session={folder}
+read -r started _ < /proc/uptime
+trap 'read -r now _ < /proc/uptime; echo "$1 $started $now" >> "$session/times"' EXIT
 TORCHHOOKS_LIBRARY_PATH=$LD_LIBRARY_PATH TORCHHOOKS_PRELOAD=$LD_PRELOAD LD_LIBRARY_PATH={library_path} LD_PRELOAD= \\
-    {python} -I -S -c {program} {folder} "$@"
-case $? in 0) ;; {stop}) exit 1 ;; 130) exit 130 ;; *) echo "$1" >> {folder}/crashed ;; esac
+    {python} -I -S -c {program} "$session" "$@"
+case $? in 0) ;; {stop}) exit 1 ;; 130) exit 130 ;; *) echo "$1" >> "$session/crashed" ;; esac
 """
 
 
@@ -111,6 +115,13 @@ class Session:
 
     def _lines(self, name: str) -> list[str]:
         return list(dict.fromkeys(read_stream(f"{self.folder}/{name}").splitlines()))
+
+    def times(self) -> Iterator[tuple[Stage, float]]:
+        """Yields the seconds of each piece of our work inside the build, which noted its stage, start and end."""
+        for line in read_stream(f"{self.folder}/times").splitlines():
+            with suppress(ValueError):  # a full disk has cut the line short
+                stage, start, end = line.split()
+                yield Stage(stage), max(0, float(end) - float(start))
 
     def cmake_steps(self, with_idle_projects: bool) -> dict[str, list[list[str]]]:
         """Returns the steps that cures.cmake recorded in each project's last configure run, by source directory."""

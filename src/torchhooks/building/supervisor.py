@@ -25,6 +25,7 @@ from ..host.files import read_text
 from ..host.redaction import redacted
 from ..settings.layers import Settings
 from .early_checks.dependencies import check_dependencies
+from .stages import Stage, Stopwatch
 
 
 class BuildStopped(Exception):
@@ -34,6 +35,7 @@ class BuildStopped(Exception):
 class Supervisor:
     def __init__(self, settings: Settings, tool: str, say: Callable[[str], None], colour: bool = False) -> None:
         self.settings, self.say, self.colour = settings, say, colour
+        self.stopwatch = Stopwatch()
         self._judge = Judge(tool)
         self._shown: set[Hashable] = set()
         self.extra: dict[str, object] = {"mode": settings.mode}  # further keys of the report
@@ -45,7 +47,8 @@ class Supervisor:
 
     @property
     def report(self) -> Report:
-        return replace(self._judge.report(), checked=self._checked, changes=self._changes, extra=self.extra)
+        extra = {**self.extra, "seconds": self.stopwatch.seconds}
+        return replace(self._judge.report(), checked=self._checked, changes=self._changes, extra=extra)
 
     def record(self, faults: Iterable[Fault], settings: Settings | None = None) -> list[Finding]:
         """Judges the faults, shows the findings that are new, and returns the errors."""
@@ -67,14 +70,15 @@ class Supervisor:
         return errors_in(findings.values())
 
     @contextmanager
-    def own_work(self, activity: str) -> Iterator[None]:
-        """Reports an unexpected exception in the block as a bug in torchhooks."""
+    def own_work(self, stage: Stage) -> Iterator[None]:
+        """Times the block, and reports an unexpected exception in it as a bug in torchhooks."""
         try:
-            yield
+            with self.stopwatch.timing(stage):
+                yield
         except (BuildStopped, UsageError):
             raise
         except Exception as error:
-            self.judge([our_bug(error, activity)])
+            self.judge([our_bug(error, f"the {stage.value} stage")])
 
     def note_changes(self, name: str, changes: Iterable[str]) -> None:
         for change in changes:
@@ -112,7 +116,7 @@ class Supervisor:
         """Audits the request's paths, which are the prefixes of the run-time dependencies."""
         if not self.settings.check("dependencies"):
             return
-        with self.own_work("the audit of the dependencies"):
+        with self.own_work(Stage.DEPENDENCIES):
             self.judge(check_dependencies(request, uses_torch))
 
     def audit_part(self, request: Request) -> None:

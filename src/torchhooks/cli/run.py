@@ -15,6 +15,7 @@ from ..auditing.request import Request
 from ..building.compilation import Compilation
 from ..building.description import Build
 from ..building.run.output_copy import copied_to
+from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
 from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
@@ -45,8 +46,9 @@ def run(arguments: Namespace) -> int:
     settings = settings.with_rows_for(name, version).for_package(name, version) if name else settings
     if settings.mode == "off":
         return _execute(command, os.environ)
-    build = _describe(command, settings, python, arguments, name, version)
     supervisor = Supervisor(settings, "shell", _say, wants_colour(sys.stderr))
+    with supervisor.stopwatch.timing(Stage.PLAN):
+        build = _describe(command, settings, python, arguments, name, version)
     compilation, status = Compilation(supervisor, build, settings), 1
     try:
         dependencies = Request(build.prefixes, build.environment, settings, python, search=build.prefixes)
@@ -75,7 +77,7 @@ def run(arguments: Namespace) -> int:
 
 def _diagnose(log: str, supervisor: Supervisor) -> None:
     """Reports the cause if it is a known one. The user has just seen the command's own words."""
-    with suppress(UsageError), supervisor.own_work("the reading of the output"), open(log, "rb") as stream:
+    with suppress(UsageError), supervisor.own_work(Stage.FAILURE), open(log, "rb") as stream:
         faults = logged_faults(stream, supervisor.settings, os.environ)
         supervisor.record_failure(each for each in faults if each.is_failure and each.code != "build-failure")
 

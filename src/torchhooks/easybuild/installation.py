@@ -12,6 +12,7 @@ from easybuild.tools.config import build_option, log_path
 
 from ..building.preflight.sources import ONLY_IN_THE_BUILD
 from ..building.preflight.text import render_package
+from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
 from ..diagnose.explain.failure import logged_faults
 from ..findings.report import REPORT_NAME
@@ -79,7 +80,7 @@ class SupervisedInstallation:
         if self.block.dry_run:
             self._show_forecast()
         yield
-        with self.supervisor.own_work("the preparation"):
+        with self.supervisor.own_work(Stage.DEPENDENCIES):
             if self.block.dry_run or not self._in_scope(dict(os.environ)):
                 return
             self.audit.search = recipe.roots(os.environ)
@@ -161,7 +162,8 @@ class SupervisedInstallation:
 
     @contextmanager
     def _before_extension(self) -> Iterator[None]:
-        self.audit.before_extension()
+        with self.supervisor.own_work(Stage.INSTALL):
+            self.audit.before_extension()
         yield
 
     @contextmanager
@@ -169,7 +171,7 @@ class SupervisedInstallation:
         yield
         self._installed = True
         steps.finish(succeeded=True)
-        with self.supervisor.own_work("the audit"):
+        with self.supervisor.own_work(Stage.INSTALL):
             self.audit.after_extension(steps)
 
     @contextmanager
@@ -177,7 +179,8 @@ class SupervisedInstallation:
         """Audits the installation before EasyBuild's own import check, which would fail without saying why."""
         with self._reporting_failure():
             if not self.block.dry_run:
-                self._audit_whole()
+                with self.supervisor.stopwatch.timing(Stage.AUDIT):
+                    self._audit_whole()
             yield
 
     def _audit_whole(self) -> None:
@@ -194,7 +197,7 @@ class SupervisedInstallation:
             return
         self._active, self._installed = True, not is_only_check
         self.audit.search = self.audit.search or build_dependency_roots(self.block)
-        with self.supervisor.own_work("the audit"):
+        with self.supervisor.own_work(Stage.AUDIT):
             for steps in self.sources:
                 steps.finish(succeeded=True)
             compilations = [steps.compilation for steps in self.sources if steps.compilation]
@@ -239,7 +242,7 @@ class SupervisedInstallation:
         path = os.path.join(self.block.installdir, log_path(ec=self.block.cfg), REPORT_NAME)
         self.supervisor.keep_record(path, self.block.installdir)  # with --skip, an earlier run built some files
         if "cures" not in self.supervisor.extra:
-            with suppress(BuildStopped), self.supervisor.own_work("the record for an export"):
+            with suppress(BuildStopped), self.supervisor.own_work(Stage.AUDIT):
                 self.supervisor.extra["cures"] = record_of(self.block, [*self.sources, *self.extensions], path)
         self.supervisor.save(path)
 

@@ -13,6 +13,7 @@ from ..building.compilation import Compilation
 from ..building.cuda.plan import ARCH_LIST
 from ..building.description import Build
 from ..building.plan import TARGET_LISTS
+from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
 from ..knowledge import table
 from .gpus import package_gpus
@@ -64,7 +65,7 @@ class SourceSteps:
     @contextmanager
     def _planned_step(self, step: str) -> Iterator[None]:
         if not self._running:
-            with self.supervisor.own_work("planning the build"):
+            with self.supervisor.own_work(Stage.PLAN):
                 self.compilation = Compilation(self.supervisor, self._describe(), self.settings)
                 self.compilation.start()
             self._running = True

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..building.compilation import Compilation, with_expectations
 from ..building.description import Build
+from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
 from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
@@ -59,7 +60,7 @@ def audit_binaries(spec: Any) -> None:
             return
         supervisor = Supervisor(settings, "spack", _say)
         supervisor.continue_from(_report_path(spec), str(spec.prefix))
-        with supervisor.own_work("the audit"):
+        with supervisor.own_work(Stage.AUDIT):
             supervisor.audit_whole([specs.audit_request(spec, settings)])
     except (UsageError, BuildStopped) as error:
         shutil.rmtree(spec.prefix, ignore_errors=True)
@@ -149,7 +150,7 @@ class SupervisedInstallation:
         if settings.mode == "off":
             return
         supervisor = self.supervisor = Supervisor(settings, "spack", _say)
-        with supervisor.own_work("the preparation"):
+        with supervisor.own_work(Stage.PLAN):
             build = self._describe(settings)
             request = specs.dependencies_request(self.spec, settings)
             if settings.check("dependencies"):
@@ -191,7 +192,7 @@ class SupervisedInstallation:
         if supervisor is None:
             return
         if supervisor.settings.check("audit"):
-            with supervisor.own_work("the audit"):
+            with supervisor.own_work(Stage.AUDIT):
                 request = specs.audit_request(self.spec, supervisor.settings)
                 compilations = [self.compilation] if self.compilation else []
                 for each in compilations:

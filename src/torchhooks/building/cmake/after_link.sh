@@ -1,6 +1,7 @@
 # Runs a link command, then checks the shared library that it made.
 "$@" || exit
 [ -f "$TORCHHOOKS_SESSION/family-words" ] || exit 0
+read -r started _ < /proc/uptime
 
 output=
 previous=
@@ -22,5 +23,9 @@ while read -r family_words globs; do
     words=$words${family_words:+|$family_words}
 done < "$TORCHHOOKS_SESSION/family-words"
 { readelf -W --dyn-syms -- "$output" 2>/dev/null || echo unread; } |
-    LC_ALL=C grep -qE "^unread| UND (${words#|})" || exit 0
+    LC_ALL=C grep -qE "^unread| UND (${words#|})"
+status=$?
+read -r now _ < /proc/uptime
+echo "after-link $started $now" >> "$TORCHHOOKS_SESSION/times"
+[ $status = 0 ] || exit 0
 exec /bin/sh "$TORCHHOOKS_SESSION/helper" after-link "$output" "$@"

@@ -43,7 +43,17 @@ function(_torchhooks_collect directory excluded)
   endforeach()
 endfunction()
 
+function(_torchhooks_uptime result)
+  set(text "")
+  if(EXISTS /proc/uptime)
+    file(READ /proc/uptime text)
+  endif()
+  string(REGEX MATCH "[0-9.]+" seconds "${text}")
+  set(${result} "${seconds}" PARENT_SCOPE)
+endfunction()
+
 function(_torchhooks_finish)
+  _torchhooks_uptime(torchhooks_started)
   # include() would make the build depend on this temporary file, and configure again without the cures once it is gone.
   file(READ "$ENV{TORCHHOOKS_SESSION}/plan.cmake" plan)
   cmake_language(EVAL CODE "${plan}")
@@ -52,6 +62,8 @@ function(_torchhooks_finish)
   _torchhooks_cure()
   _torchhooks_watch()
   set(TORCHHOOKS_INJECTED TRUE CACHE INTERNAL "")
+  _torchhooks_uptime(now)
+  file(APPEND "$ENV{TORCHHOOKS_SESSION}/times" "configure ${torchhooks_started} ${now}\n")
 endfunction()
 
 # Deferring twice puts this after the project's own deferred calls.

@@ -37,4 +37,4 @@ if [ "$CMAKE_TOOLCHAIN_FILE" = "$TORCHHOOKS_FILES/toolchain.cmake" ]; then
     [ -n "$CMAKE_TOOLCHAIN_FILE" ] || unset CMAKE_TOOLCHAIN_FILE
 fi
 "$real" "$@" -C "$TORCHHOOKS_FILES/preload.cmake" || exit
-exec /bin/sh "$session/helper" configured "$real"
+exec /bin/sh "$session/helper" configure "$real"

@@ -72,7 +72,7 @@ def _watch_commands(event: str, arguments: tuple[Any, ...]) -> None:
 
         with open(record := f"{_SESSION}/command-{os.getpid()}", "w", errors="surrogateescape") as file:
             file.write(" ".join(words))
-        if subprocess.call(["/bin/sh", f"{_SESSION}/helper", "compiler", record]) == 1:
+        if subprocess.call(["/bin/sh", f"{_SESSION}/helper", "gpu-compiler", record]) == 1:
             raise SystemExit(1)
 
 
@@ -97,8 +97,10 @@ def _device_sources(extension: Any) -> list[str]:
 def _is_refused(module: Any, command: Any, build_extensions: Any) -> bool:
     import subprocess
     import tempfile
+    import time
     import warnings
 
+    started = time.monotonic()
     try:
         folder = tempfile.mkdtemp(prefix="setup-", dir=_SESSION)
         with warnings.catch_warnings():
@@ -110,7 +112,10 @@ def _is_refused(module: Any, command: Any, build_extensions: Any) -> bool:
                 os._exit(0)
             finally:
                 os._exit(1)
-        if os.waitpid(child, 0)[1]:
+        status = os.waitpid(child, 0)[1]
+        with open(f"{_SESSION}/times", "a") as times:
+            print("setup-py", started, time.monotonic(), file=times)
+        if status:
             return False  # the real build will hit the same error and report it
         return subprocess.call(["/bin/sh", f"{_SESSION}/helper", "setup-py", f"{folder}/lines.json"]) == 1
     except OSError:
