@@ -65,6 +65,7 @@ def test_a_copy_in_the_user_site_that_hides_a_working_one(lab, shell, venv):
     assert (cause["code"], cause["remedy"]["kind"]) == ("missing-library", "ignore-user-site")
     assert "pip uninstall p`" in cause["fix"] and "works with PYTHONNOUSERSITE" in cause["message"]
     assert pin["code"] == "version-conflict" and "p 1 needs q==1, and gets q 2" in pin["message"]
+    assert (cause["severity"], pin["severity"]) == ("error", "warning")
     assert not shell.works_after("true", "p") and shell.works_after(pasted(cause), "p")
 
 

@@ -13,6 +13,7 @@ from ...binary.loader.search import Loaded
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import AddDependency, Advice
 from ...findings.severity import Grade, Role
+from ...findings.torch_parts import part_left_out
 from ...host.files import is_within
 from ...host.python.modules import module_files, stem_of
 from ...host.python.process import IMPORT_TORCH
@@ -172,6 +173,9 @@ class Explainer:
         return checked._replace(faults=tuple(checked.load_faults))
 
     def _from_the_message(self, candidate: Candidate, outcome: Outcome, opening: Opening | None) -> CheckedFile:
+        torch = self.installation.python_at(candidate.target.folder).torch
+        if torch and (part := part_left_out("\n".join(outcome.errors), torch)):
+            return CheckedFile(part.file, None, (replace(part, facts={**part.facts, "said": outcome.errors[0]}),))
         path = opening.name if opening and os.path.isfile(opening.name) else self._source_of(candidate, outcome)
         lines = [line.strip()[:_LONGEST_QUOTE] for line in outcome.output.splitlines() if line.strip()]
         facts = {

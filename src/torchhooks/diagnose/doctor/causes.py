@@ -15,7 +15,9 @@ from ...auditing.trial.outcome import Outcome
 from ...findings.fault import Fault
 from ...findings.remedy import Advice
 from ...findings.severity import Grade
+from ...findings.torch_parts import PartLeftOut, part_left_out
 from ...host.module_tools.tool import entries
+from ...host.python.torch import Torch
 from ...settings.layers import Settings
 from ..explain.failure import logged_faults
 from .probe import Python
@@ -28,20 +30,27 @@ class NotInstalled(NamedTuple):
 def causes_of(outcome: Outcome, python: Python, environment: Mapping[str, str], settings: Settings) -> list[Fault]:
     top = outcome.step.partition(".")[0]
     place, absent = python.places[top], matching("module", outcome)
+    torch = python.places["torch"]
     if absent and absent[1] == top:
-        return [_not_installed(top, python, environment)]
+        part = part_left_out(absent[0], Torch(torch)) if torch else None
+        return [part or _not_installed(top, python, environment)]
     paths = [place] if os.path.exists(place) else []
     faults = find_faults(Request(paths, environment, settings, python.command, failed_import=outcome)).faults
     if isinstance(faults[0].cause, (ImportRaises, ModuleNotFound, OpenedNotFound)):
-        known = from_the_message("\n".join(outcome.errors[::-1]), settings, environment)
+        known = from_the_message("\n".join(outcome.errors[::-1]), settings, environment, torch)
         return [replace(fault, file=fault.file or outcome.raised_in or faults[0].file) for fault in known or faults]
     return faults
 
 
-def from_the_message(text: str, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
-    """Returns the faults that `explain` recognises in an error message, if any."""
+def from_the_message(text: str, settings: Settings, environment: Mapping[str, str], torch: str = "") -> list[Fault]:
+    """Returns the faults that `explain` recognises in an error message. `torch` is the directory of the torch used."""
     faults = []
     for fault in logged_faults(io.BytesIO(text.encode(errors="replace")), settings, environment):
+        if isinstance(fault.cause, PartLeftOut):  # the installed release settles what the message cannot
+            part = part_left_out(fault.facts["quote"], Torch(torch)) if torch else None
+            if part is None:
+                continue
+            fault = replace(part, facts={**fault.facts, **part.facts})
         rows = [(label, words) for label, words in fault.facts.get("rows", ()) if label not in ("line", "ask")]
         rows.insert(0, ("said", fault.facts.get("quote", "")))
         if fault.is_failure and fault.code != "build-failure":

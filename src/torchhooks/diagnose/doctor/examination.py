@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...auditing.auditor import find_faults
 from ...auditing.checks.cuda.stub import stub_on_the_path
@@ -19,7 +19,6 @@ from ...binary.loader.files import Files
 from ...errors import UsageError
 from ...findings.fault import Fault
 from ...findings.judging import judge
-from ...findings.remedy import Advice, InstallOwn
 from ...findings.report import Report
 from ...findings.severity import Effect, Role
 from ...findings.waivers import Policy
@@ -32,16 +31,8 @@ from .caches import stale_locks
 from .causes import causes_of, from_the_message
 from .cures import Cures, working_change
 from .origins import Origins
-from .pins import BrokenPin, broken_pins
+from .pins import pin_faults
 from .probe import CannotStart, Python, probe
-
-_MOST_PINS = 4
-
-
-class PinNotMet(NamedTuple):
-    holder: str
-    wanted: str
-    found: str
 
 
 def importable(name: str) -> str:
@@ -129,20 +120,18 @@ class Examination:
     def _faults(self, trial: Trial, outcome: Outcome) -> Iterator[Fault]:
         place = self._place(outcome.step)
         owner = self.distributions.owning_package(place)
-        pins = list(broken_pins(owner, self.distributions, self.python)) if owner else []
         if outcome.worked:
-            yield from (self.cures.fitted(each, ()) for each in self._faults_beyond_the_import(place, outcome))
-            yield from (self._pin_fault(each, may_be_unrelated=True) for each in pins[:_MOST_PINS])
+            yield from (self.cures.fitted(fault, ()) for fault in self._faults_beyond_the_import(place, outcome))
+            yield from pin_faults(owner, [], self.distributions, self.python)
             return
         causes = causes_of(outcome, self.python, self.environment, self.settings)
         tried = working_change(trial, self.origins, self.settings.trial_seconds) if causes[0].is_failure else None
-        torch = self._place("torch")
-        involved = [place, *[torch] * any(each.name.startswith(f"{torch}/") for each in outcome.openings)]
+        torch, involved = self._place("torch"), [place]
+        if any(opening.name.startswith(f"{torch}/") for opening in outcome.openings):
+            involved.append(torch)
         for cause in causes:
             yield replace(self.cures.fitted(cause, involved, tried), fails=f"import {outcome.step}")
-        culprits = [owner, *(self.distributions.owning_package(each.file) for each in causes)]
-        nearest = sorted(pins, key=lambda each: each.holder not in culprits)[:_MOST_PINS]
-        yield from (self._pin_fault(each, may_be_unrelated=each.holder not in culprits) for each in nearest)
+        yield from pin_faults(owner, [cause.file for cause in causes], self.distributions, self.python)
 
     def _faults_beyond_the_import(self, place: str, outcome: Outcome) -> Iterator[Fault]:
         """Yields the faults that a working import cannot show, such as a cuDNN that fails at the first convolution."""
@@ -160,12 +149,3 @@ class Examination:
                 yield from [fault] * (fault.effect is not Effect.RISK)
             elif not outcome.has_loaded(fault.user or fault.file):
                 yield replace(fault, role=Role.UNKNOWN) if fault.role is Role.REQUIRED else fault
-
-    def _pin_fault(self, pin: BrokenPin, may_be_unrelated: bool) -> Fault:
-        holder, found = (f"{each.name} {each.version}" for each in (pin.holder, pin.found))
-        rows = [
-            ("has", f"{one.name} {one.version} in {os.path.dirname(one.folder)}") for one in (pin.holder, pin.found)
-        ]
-        remedies = (Advice(), InstallOwn(pin.wanted))
-        facts = {"rows": rows, "name": pin.holder.name, "may_be_unrelated": may_be_unrelated}
-        return Fault("version-conflict", PinNotMet(holder, pin.wanted, found), remedies, facts=facts)

@@ -12,6 +12,7 @@ from ...errors import UsageError
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import Advice, Remedy
 from ...findings.severity import Grade, Role
+from ...findings.torch_parts import part_left_out
 from ...findings.wording.templates import fill
 from ...knowledge import table
 from ...settings.layers import Settings
@@ -143,6 +144,9 @@ def _faults(attempt: Attempt, reading: Reading, scene: Scene) -> list[Fault]:
         keys["tests"] = triage.as_data()
     advice = (triage and triage.fix()) or words["fix"]
     facts = {"rows": rows, "quote": _around(line.text, fields), "advice": advice, "keys": keys}
+    if hit and not row["summary"] and (part := part_left_out(line.bare, None, line.bare_before)):
+        keys["certain"] = not part.facts["older_than"]
+        return [replace(part, facts={**facts, **part.facts})]
     cause = LoggedFailure(words["summary"][:_LONGEST_QUOTE])
     faults = [
         Fault(words["code"], cause, (remedy,), file, (symbol,) if symbol else (), facts=facts, grade=Grade.SEEN)

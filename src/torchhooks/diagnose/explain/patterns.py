@@ -15,6 +15,8 @@ from .scan import Line
 MACHINE, VERDICT, KNOWN, LIKELY = range(4)  # the ranks that name a cause
 _FILE = r"(?<![^\s:(\[=])(?!\w*(?i:error):)(?P<file>[^\s:(\[=]+)"
 _MOST_JOINED = 14  # lines of one message
+# These rows only pick the line. findings/torch_parts.py gives the cause and the fix.
+_OF_A_TORCH_PART = {"rank": KNOWN, "anchors": ["Error", "No module named"], "code": "missing-feature", "summary": ""}
 
 
 def fields_of(found: re.Match[str]) -> dict[str, str]:
@@ -84,7 +86,8 @@ class Patterns:
     def __init__(self, tries_every_line: bool = False) -> None:
         """With `tries_every_line`, the patterns that name a cause need no anchor, which a paste may have lost."""
         self.structure = data = table("logs/structure")
-        listed = (keys for name in data["files"] for keys in table(f"logs/{name}")["pattern"])
+        listed = [{**_OF_A_TORCH_PART, "match": part["match"]} for part in table("torch_parts").values()]
+        listed += [keys for name in data["files"] for keys in table(f"logs/{name}")["pattern"]]
         rows = (Row(keys, not (tries_every_line and keys["rank"] <= LIKELY)) for keys in listed)
         self.rows = sorted(rows, key=lambda row: row.rank)
         self.markers, self.clues = [Row(keys) for keys in data["marker"]], [Row(keys) for keys in data["clue"]]

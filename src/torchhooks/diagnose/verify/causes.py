@@ -52,7 +52,9 @@ def causes_of_failure(exercise: Exercise, result: Result, stack: Stack) -> list[
     if result.death == "SIGILL":
         facts = {"step": step, "sign": "it dies of SIGILL, an illegal instruction", "said": ""}
         return [Fault("crash", OtherProcessor(place), file=place, facts=facts, grade=Grade.SEEN)]
-    told = [] if result.death in PROGRAM_FAULTS else from_the_message(result.output, stack.settings, stack.environment)
+    told = []
+    if result.death not in PROGRAM_FAULTS:
+        told = from_the_message(result.output, stack.settings, stack.environment, stack.places["torch"])
     if told and told[0].code in (*LOADER_CODES, "missing-feature"):
         told = _from_the_audit(place, result, stack) or told
     if told := [each for each in told if each.code != "crash"]:
