@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 
 from ..auditing.reporting import audit_and_rule
 from ..auditing.request import Provenance, Request
+from ..diagnose.explain.failure import Scene, causes_in
 from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
 from ..findings.fault import Fault, not_checked, our_bug
@@ -54,9 +56,19 @@ class Supervisor:
         """Judges the faults, shows the findings that are new, and returns the errors."""
         return self._show(self._judge.rule(faults, (settings or self.settings).policy))
 
-    def record_failure(self, faults: Iterable[Fault]) -> None:
-        """Records the causes of a failure that has already happened. No setting or waiver applies to them."""
+    def record_failure(self, log: str | bytes) -> None:
+        """Records why a command has just failed, from its log file or its output. No setting or waiver applies."""
+        if not self.report.ok:  # the cause has just been shown
+            return
+        try:
+            with io.BytesIO(log) if isinstance(log, bytes) else open(log, "rb") as stream:
+                faults, notes, _ = causes_in(stream, Scene(self.settings, os.environ, is_here=True))
+        except Exception as error:  # the build tool's own error must still be shown
+            self.could_not_check("the output of the failed command", error)
+            return
         self._show(self._judge.rule(faults, Policy(occasion=Occasion.BUILD, can_waive=False)))
+        if faults and notes:
+            self.say(plain(f"note: {'; '.join(notes)}"))
 
     def judge(self, faults: Iterable[Fault], settings: Settings | None = None) -> None:
         _stop_for(self.record(faults, settings))

@@ -17,7 +17,6 @@ from ..building.description import Build
 from ..building.run.output_copy import copied_to
 from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
-from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
 from ..findings.formats.text import tally, wants_colour
 from ..gpu.sources import SUFFIXES, survey
@@ -64,8 +63,8 @@ def run(arguments: Namespace) -> int:
                     status = _execute(command, environment, *streams)
             finally:
                 compilation.finish(status == 0)
-            if status and supervisor.report.ok:
-                _diagnose(log.name, supervisor)
+            if status:
+                supervisor.record_failure(log.name)
     except BuildStopped:
         status = 1
     if arguments.report:
@@ -73,13 +72,6 @@ def run(arguments: Namespace) -> int:
     if supervisor.report.findings:
         _say(tally(supervisor.report))
     return status
-
-
-def _diagnose(log: str, supervisor: Supervisor) -> None:
-    """Reports the cause if it is a known one. The user has just seen the command's own words."""
-    with suppress(UsageError), supervisor.own_work(Stage.FAILURE), open(log, "rb") as stream:
-        faults = logged_faults(stream, supervisor.settings, os.environ)
-        supervisor.record_failure(each for each in faults if each.is_failure and each.code != "build-failure")
 
 
 def _say(text: str) -> None:

@@ -14,7 +14,6 @@ from ..building.preflight.sources import ONLY_IN_THE_BUILD
 from ..building.preflight.text import render_package
 from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
-from ..diagnose.explain.failure import logged_faults
 from ..findings.report import REPORT_NAME
 from ..findings.wording.phrases import plain
 from . import recipe
@@ -263,16 +262,9 @@ class SupervisedInstallation:
 
     def _diagnose(self) -> None:
         supervisor, log = self.supervisor, self.block.logfile
-        if supervisor.report.ok:  # otherwise the cause has just been shown
-            try:
-                with open(log, "rb") as stream:
-                    faults = logged_faults(stream, self.settings, os.environ)
-            except Exception as error:  # EasyBuild's own error must still be shown
-                supervisor.could_not_check(f"the log {log}", error)
-            else:
-                supervisor.record_failure(faults)
-                if not faults:
-                    self._say("the log shows none of the faults that torchhooks knows; see EasyBuild's message below")
+        supervisor.record_failure(log)
+        if supervisor.report.ok:
+            self._say("the log shows no error that torchhooks knows; see EasyBuild's message below")
         self._save_in_prefix()
         beside_log = f"{os.path.splitext(log)[0]}.{REPORT_NAME}"
         if supervisor.save(beside_log):

@@ -17,7 +17,6 @@ from ..building.compilation import Compilation, with_expectations
 from ..building.description import Build
 from ..building.stages import Stage
 from ..building.supervisor import BuildStopped, Supervisor
-from ..diagnose.explain.failure import logged_faults
 from ..errors import UsageError
 from ..findings.report import REPORT_NAME, errors_in
 from ..findings.wording.phrases import plain
@@ -133,11 +132,9 @@ class SupervisedInstallation:
         time.sleep(_SECONDS_FOR_THE_LOG)
         # The old installer keeps a log for each phase, and joins them only afterwards.
         path = [self.package.log_path, *getattr(self.package, "phase_log_files", ())][-1]
-        with suppress(Exception), open(path, "rb") as log:  # Spack's own error must still be shown
-            faults = logged_faults(log, self.supervisor.settings, os.environ)
-            self.supervisor.record_failure(each for each in faults if each.is_failure and each.code != "build-failure")
-            if errors := errors_in(self.supervisor.report.findings):
-                error.message = f"{account_of(errors, None)}\n{error.message}"
+        self.supervisor.record_failure(path)
+        if errors := errors_in(self.supervisor.report.findings):
+            error.message = f"{account_of(errors, None)}\n{error.message}"
 
     def _account(self) -> str:
         """Saves the report and formats its errors. It goes in the stage, as Spack removes a failed prefix."""

@@ -19,7 +19,7 @@ from ...findings.torch_parts import PartLeftOut, part_left_out
 from ...host.module_tools.tool import entries
 from ...host.python.torch import Torch
 from ...settings.layers import Settings
-from ..explain.failure import logged_faults
+from ..explain.failure import Scene, causes_in
 from .probe import Python
 
 
@@ -45,7 +45,8 @@ def causes_of(outcome: Outcome, python: Python, environment: Mapping[str, str], 
 def from_the_message(text: str, settings: Settings, environment: Mapping[str, str], torch: str = "") -> list[Fault]:
     """Returns the faults that `explain` recognises in an error message. `torch` is the directory of the torch used."""
     faults = []
-    for fault in logged_faults(io.BytesIO(text.encode(errors="replace")), settings, environment):
+    log = io.BytesIO(text.encode(errors="replace"))
+    for fault in causes_in(log, Scene(settings, environment, is_here=True)).faults:
         if isinstance(fault.cause, PartLeftOut):  # the installed release settles what the message cannot
             part = part_left_out(fault.facts["quote"], Torch(torch)) if torch else None
             if part is None:

@@ -18,6 +18,7 @@ from ...knowledge import table
 from ...settings.layers import Settings
 from . import excerpt as framing
 from .attempts import Attempt, Reading
+from .best_reading import best_reading
 from .confirm_on_disk import settled
 from .machine import machine_of
 from .missing_dependency import words_for_lack
@@ -62,13 +63,18 @@ class Scene(NamedTuple):
     baseline: Results | None = None
 
 
-def logged_faults(stream: BinaryIO, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
-    """Returns the faults in the output of something that has just failed here. Raises UsageError if it is not text."""
-    return faults_of(Reading(stream), Scene(settings, environment, is_here=True))[0]
+class Causes(NamedTuple):
+    faults: list[Fault]
+    notes: list[str]  # about the log itself
+    reading: Reading
 
 
-def faults_of(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]:
-    """Returns the faults that a log shows, and notes on the log itself."""
+def causes_in(log: BinaryIO, scene: Scene) -> Causes:
+    """Finds the cause of the failure that a log shows, for every command and adapter.
+
+    Raises UsageError if the log is not text.
+    """
+    reading = best_reading(log)
     faults, notes = _of_reading(reading, scene)
     if reading.failed_load and faults and faults[0].code in _OF_ABSENCE and faults[0].is_failure:
         load = Attempt()
@@ -76,7 +82,9 @@ def faults_of(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]:
         if reading.failure and reading.failure.hit is not reading.failed_load:
             notes = [*notes, f"what fails afterwards: {faults[0].facts['quote']}"]
             faults = _faults(load, reading, scene)
-    return faults + [not_checked("damaged_log", reading.damage)] * bool(reading.damage), notes
+    if reading.damage:
+        faults.append(not_checked("damaged_log", reading.damage))
+    return Causes(faults, notes, reading)
 
 
 def _of_reading(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import os
-import re
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -14,27 +12,20 @@ from ...findings.judging import judge
 from ...findings.report import Report
 from ...findings.severity import Grade
 from ...findings.waivers import Policy
-from ...knowledge import table
 from ...settings.layers import Settings
 from .attempts import Reading
-from .excerpt import other_logs
-from .failure import LoggedFailure, Scene, faults_of
-from .pasted import bare, other_readings, readable_lines, without_hard_wraps
-from .patterns import LIKELY
+from .best_reading import doubts
+from .failure import LoggedFailure, Scene, causes_in
 from .triage.junit import read_reports
 from .triage.results import Results
 from .triage.sorting import Triage
 
-_END_LINES, _END_BYTES = 30, 1 << 14
-_LONGEST_QUOTE = 400
-
 
 def explain(stream: BinaryIO, settings: Settings, baseline: Results | None = None) -> Report:
-    reading = _best_reading(stream)
-    faults, notes = faults_of(reading, Scene(settings, os.environ, False, baseline))
+    faults, notes, reading = causes_in(stream, Scene(settings, os.environ, is_here=False, baseline=baseline))
     if not (faults or reading.damage):
-        if doubts := _doubts(reading):
-            faults.append(not_checked("unrecognised", shows=doubts))
+        if line := doubts(reading):
+            faults.append(not_checked("unrecognised", shows=line))
         else:
             notes.insert(0, "torchhooks recognises no failure in this log, which ends as a healthy one does")
     if baseline and not any(each.code == "test-failure" for each in faults):
@@ -63,7 +54,7 @@ def read_baseline(path: str) -> Results:
     with open(path, "rb") as stream:
         reading = Reading(stream)
     results = reading.tests.results()
-    if reading.damage or not (results.failures or results.total or not _doubts(reading)):
+    if reading.damage or not (results.failures or results.total or not doubts(reading)):
         raise UsageError(f"the baseline {path} is not a whole log of a test step")
     return results
 
@@ -78,39 +69,3 @@ def _reported(path: str) -> Results:
 def _report(faults: list[Fault], notes: list[str]) -> Report:
     report = judge(faults, Policy(can_waive=False), "shell")
     return replace(report, notes=report.notes + notes)
-
-
-def _best_reading(stream: BinaryIO) -> Reading:
-    """Reads a small text again in other forms, if it names no cause as it stands."""
-    reading = Reading(stream)
-    has_a_fuller_log = any(map(os.path.isfile, other_logs(reading.final_markers)))
-    if not reading.text.is_whole or reading.damage or has_a_fuller_log:
-        return reading
-    paste, failure = reading.text.end.decode(errors="replace"), reading.failure
-    if failure and failure.hit and failure.rank <= LIKELY:
-        whole = Reading(_as_stream(text)) if (text := without_hard_wraps(paste)) else reading
-        is_the_same_kind = whole.failure and whole.failure.hit and whole.failure.hit.row.keys is failure.hit.row.keys
-        return whole if is_the_same_kind else reading
-    if not reading.survived and (failure or _doubts(reading)):
-        for text in dict.fromkeys(other_readings(paste)):
-            other = Reading(_as_stream(text), tries_every_line=True)
-            if other.failure and other.failure.rank <= LIKELY:
-                return other
-    return reading
-
-
-def _as_stream(text: str) -> BinaryIO:
-    return io.BytesIO(f"{text}\n.".encode())  # with a line feed in it, a carriage return counts as no line
-
-
-def _doubts(reading: Reading) -> str:
-    """Returns the line that keeps the end of a log from looking healthy, if there is one."""
-    rules = table("logs/structure")
-    lines = list(filter(None, map(bare, readable_lines(reading.text.end[-_END_BYTES:]))))[-_END_LINES:]
-    ends = [number for number, line in enumerate(lines) if reading.patterns.is_success(line)]
-    for line in reversed(lines[ends[-1] + 1 :] if ends else lines):
-        trouble = not re.search(rules["innocent"], line) and re.search(rules["trouble"], line)
-        if trouble and not re.search(rules["harmless"], line[: trouble.start() + 1]):
-            return line[:_LONGEST_QUOTE]
-    has_progress = ends or any(re.search(rules["progress"], line) for line in lines)
-    return "" if has_progress else (lines or ["nothing"])[-1][:_LONGEST_QUOTE]
