@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from ...binary.elf.mangling import qualified_name
+from ...binary.loader.files import Files
 from ...findings.remedy import Link, PackageName
 from ...knowledge import table
 
@@ -24,6 +25,16 @@ def link_name(path: str) -> str:
     return name[: len(stem)] if is_wheel_tag else name
 
 
+def by_soname(path: str) -> str:
+    """Returns the library's path under its own name, if `path` is an alias, as libiomp5.so may be of libomp.so.5."""
+    file = Files().elf(path)
+    if not (file and file.soname) or link_name(file.soname) == link_name(path):
+        return path
+    real = os.path.realpath(path)
+    named = (os.path.join(os.path.dirname(place), file.soname) for place in (path, real))
+    return next((other for other in named if os.path.realpath(other) == real), path)
+
+
 @dataclass(frozen=True)
 class Family:
     name: str
@@ -36,6 +47,7 @@ class Family:
     split: bool = False
     loaded_by_torch: bool = False
     only_beside: tuple[str, ...] = ()  # its symbols are another family's, unless one of these libraries is loaded
+    is_openmp: bool = False
 
     def has_library(self, path: str) -> bool:
         name = link_name(path)
@@ -78,14 +90,26 @@ class Families:
         return self.by_name.values()
 
     def of_symbol(self, symbol: str, beside: Iterable[str] = ()) -> Family | None:
-        """Finds the family of a mangled or demangled symbol. `beside` names the libraries in the symbol's process."""
+        """Finds the family of a mangled or demangled symbol. `beside` names the libraries in the symbol's process.
+
+        OpenMP's symbols belong to no one family; `openmp_runtimes` tells which ones define them.
+        """
         parts = qualified_name(symbol)
         name = "::".join(parts) if parts else symbol.rpartition(" for ")[2]
-        found = (family for family in self.all if family.has_name(name, "::" in name))
+        found = (family for family in self.all if family.has_name(name, "::" in name) and not family.is_openmp)
         for family in found:
             if not family.only_beside or set(map(link_name, beside)) & set(family.only_beside):
                 return family
         return None
+
+    def openmp_runtimes(self, symbols: Collection[str] = ()) -> list[Family]:
+        """Returns the OpenMP runtimes that define all of these symbols."""
+        runtimes = (family for family in self.all if family.is_openmp)
+        return [family for family in runtimes if all(family.has_name(symbol, False) for symbol in symbols)]
+
+    def is_openmp(self, path: str) -> bool:
+        family = self.of_library(path)
+        return bool(family and family.is_openmp)
 
     def is_torch(self, path: str) -> bool:
         family = self.of_library(path)

@@ -14,10 +14,10 @@ from ....findings.fault import Cause, Fault
 from ....findings.remedy import Advice, Link, PackageName, RebuildAgainst, UseNewer
 from ....findings.severity import Role
 from ...installation.catalog import without
-from ...installation.families import Families, Family, link_name
+from ...installation.families import Families, Family, by_soname, link_name
 from ...installation.installation import module_of
 from ...installation.subject import PYTHON_SYMBOL, Kind
-from . import abi
+from . import abi, openmp
 from .twins import find_twins
 from .unbound import Diagnosis, Unbound
 
@@ -64,15 +64,27 @@ def underlinked(
     **facts: Any,
 ) -> Fault:
     """Returns an underlinked fault. It needs a family, or at least one provider."""
-    names = tuple(dict.fromkeys(map(link_name, providers)))
+    names = tuple(dict.fromkeys(map(_name_to_link, providers)))
+    providers = list(map(by_soname, providers))
     if family:
         name, remedy = family.name, family.link(names)
     else:
         name = os.path.basename(providers[0])
-        remedy = Link(names, PackageName(module_of(providers[0], environment) or names[0]))
+        remedy = Link(names, PackageName(module_of(providers[0], environment) or link_name(providers[0])))
     remedy = remedy._replace(archives=tuple(link_name(path) for path in providers if path.endswith(".a")))
     symbols = tuple(reference.text for reference in references)
     return Fault("underlinked", Underlinked(name), (remedy,), path, symbols, name, {"providers": providers, **facts})
+
+
+def _name_to_link(path: str) -> str:
+    """Returns what follows -l. Where only an alias or a symbolic link leads to the library, that is `:soname`."""
+    own = by_soname(path)
+    folder, name = os.path.split(own)
+    if os.path.dirname(path) != folder:
+        return link_name(path)  # the linker may search only the directory of the alias
+    is_elsewhere = os.path.dirname(os.path.realpath(own)) != os.path.realpath(folder)
+    has_short_name = own.endswith(".a") or os.path.exists(f"{folder}/lib{link_name(own)}.so")
+    return f":{name}" if (own != path or is_elsewhere) and not has_short_name else link_name(own)
 
 
 def excuse_for_hosts(unbound: Unbound) -> Diagnosis:
@@ -89,9 +101,13 @@ def excuse_for_hosts(unbound: Unbound) -> Diagnosis:
 
 
 def diagnose(unbound: Unbound) -> Diagnosis:
-    faults: list[Fault] = []
-    beside = [name for each in unbound.loaded.scope for name in (each.path, *each.needs)]
-    for family, group in by_family(unbound.installation.families, unbound.references, beside).items():
+    families, faults = unbound.installation.families, []
+    of_openmp = openmp.openmp_references(families, unbound.references)
+    if of_openmp and (fault := _of_openmp(unbound, of_openmp)):
+        faults.append(fault)
+        unbound = unbound.without(of_openmp)
+    beside = [name for library in unbound.loaded.scope for name in (library.path, *library.needs)]
+    for family, group in by_family(families, unbound.references, beside).items():
         faults += [_of_family(unbound, family, group)] if family else _of_no_family(unbound, group)
     return faults, unbound.without(unbound.references)
 
@@ -146,6 +162,22 @@ def _of_family(unbound: Unbound, family: Family, group: list[Reference]) -> Faul
     if family.is_torch:
         return abi.other_torch(unbound, group, member.path, loaded=member.path, rule=member.search_rule)
     return _dropped(unbound, group, member)
+
+
+def _of_openmp(unbound: Unbound, group: list[Reference]) -> Fault | None:
+    """Returns None where the file may have left the runtime to its process on purpose."""
+    installation, loaded, families = unbound.installation, unbound.loaded, unbound.installation.families
+    linked = openmp.linked_runtimes(families, loaded)
+    if linked and not openmp.has_wrong_runtime(families, loaded, group):
+        return _dropped(unbound, group, linked[0])
+    if not (linked or unbound.subject.must_load):
+        return None
+    runtimes = families.openmp_runtimes([reference.text for reference in group])
+    providers = next(filter(None, (list(_providers(unbound, group, runtime)[0])[:1] for runtime in runtimes)), [])
+    if linked:
+        return openmp.wrong_runtime(families, loaded, group, providers, os.path.dirname(loaded.path))
+    runtime = families.of_library(by_soname(providers[0])) if providers else None
+    return underlinked(loaded.path, group, runtime or runtimes[0], providers, installation.environment)
 
 
 def _of_no_family(unbound: Unbound, group: list[Reference]) -> Iterator[Fault]:

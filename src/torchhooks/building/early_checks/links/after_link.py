@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from ....auditing.checks.symbols import openmp
 from ....auditing.checks.symbols.underlinking import by_family, underlinked
 from ....auditing.installation.catalog import Catalog
-from ....auditing.installation.families import Families, link_name
+from ....auditing.installation.families import Families, Family, link_name
 from ....auditing.installation.subject import absent_needs
 from ....binary.elf.symbols import Reference
 from ....binary.loader.binding import Binder
@@ -20,7 +22,7 @@ from ....findings.fault import Fault
 from ....findings.severity import Grade
 from ....host.python.modules import is_module
 from ....settings.layers import Settings
-from ...cmake.generated import expand_responses, project_around
+from ...cmake.generated import LinkLine, expand_responses, project_around
 from ...cmake.goals import of_running_build
 from ...description import Build
 from .command import inputs, link_folders
@@ -36,54 +38,93 @@ def library_folders(words: Sequence[str], start: str, environment: Mapping[str, 
     return list(filter(None, dict.fromkeys([*folders, *link_folders(words, start), *":".join(variables).split(":")])))
 
 
-def undefined_in(library: str, folders: Sequence[str]) -> list[Reference] | None:
-    """Returns the library's undefined symbols, or None if a library that it needs is missing and might define them."""
+def _load(library: str, folders: Sequence[str]) -> Loaded | None:
     files = Files()
     file = files.elf(library)
     root = file and System(files, {"LD_LIBRARY_PATH": ":".join(folders)}).start_host(file.machine).dlopen(library)
-    if not isinstance(root, Loaded) or any(map(absent_needs, closure(root))):
-        return None
-    return list(Binder().unresolved(root))
+    return root if isinstance(root, Loaded) else None
+
+
+def undefined_in(library: str, folders: Sequence[str]) -> list[Reference] | None:
+    """Returns the library's undefined symbols, or None if a library that it needs is missing and might define them."""
+    root = _load(library, folders)
+    return None if root is None or any(map(absent_needs, closure(root))) else list(Binder().unresolved(root))
 
 
 def check_library(
     output: str, command: Sequence[str], build: Build, settings: Settings, environment: Mapping[str, str]
 ) -> list[Fault]:
-    files, output, start = Files(), os.path.abspath(output), os.getcwd()
-    file = files.elf(output)
-    if file is None or is_module(output, file):
-        return []
+    output, start = os.path.abspath(output), os.getcwd()
     folders = library_folders(expand_responses(list(command), start), start, environment)
-    catalog = Catalog(files, build.prefixes)
-    has_cuda_torch = bool(build.torch and build.torch.cuda)
-    faults = []
-    for family, group in by_family(Families(settings.families), undefined_in(output, folders) or ()).items():
-        if family is None or family.has_library(output) or (family.loaded_by_torch and has_cuda_torch):
-            continue
-        left = _undefined_in_project(output, group, environment)
-        if left == []:
-            continue
-        group = left or group
-        glibc = System(files, environment).search_for(file.machine).glibc
-        libraries = catalog.libraries_in([*catalog.near_folders, *folders]) + catalog.system_libraries(glibc)
-        providers = catalog.providers(group, filter(family.has_library, libraries), file.machine)
-        if any(link_name(path) in map(link_name, file.needed) for path in providers):
-            continue  # it links that library, but got another copy; the audit tells which copy the module will load
-        # Anyone may call a C function cudaSomething, but a namespace is its family's.
-        belongs_to_family = bool(providers) or any(each.name.startswith(b"_Z") for each in group)
-        fault = underlinked(output, group, family, list(providers), environment)
-        faults.append(replace(fault, grade=Grade.DERIVED if left is not None and belongs_to_family else Grade.GUESSED))
-    return faults
-
-
-def _undefined_in_project(
-    output: str, references: list[Reference], environment: Mapping[str, str]
-) -> list[Reference] | None:
-    """Returns the references that no later link of the project will satisfy, or None if that is not known."""
-    project = project_around(".")
-    if project is None:
-        return None
-    link_inputs = LinkInputs(project, of_running_build(), environment)
-    line = next((each for each in link_inputs.links if os.path.realpath(each.output) == os.path.realpath(output)), None)
+    root = _load(output, folders)
+    if root is None or is_module(output, root.file):
+        return []
+    undefined = list(Binder().unresolved(root))
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
-        return Rehearsal(link_inputs, Linker(scratch, environment)).left_undefined(line, references) if line else None
+        library = _Library(root, folders, build, Families(settings.families), environment, Linker(scratch, environment))
+        return [*library.wrong_openmp(undefined), *library.unlinked_families(undefined)]
+
+
+@dataclass
+class _Library:
+    root: Loaded
+    folders: Sequence[str]
+    build: Build
+    families: Families
+    environment: Mapping[str, str]
+    linker: Linker
+
+    def wrong_openmp(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
+        """Only a runtime defines what the compiler calls, so other missing libraries and later objects do not count."""
+        families, references = self.families, openmp.openmp_references(self.families, undefined)
+        if not (references and openmp.has_wrong_runtime(families, self.root, references)):
+            return
+        absent = [need.name for library in closure(self.root) for need in absent_needs(library)]
+        if self._in_project:
+            rehearsal, line = self._in_project
+            references, unread = rehearsal.not_in_libraries(line, references)
+            absent += [*unread, *(other.output for other in rehearsal.loaded_with(line))]
+        if references and not any(openmp.serving(families, references, absent)):
+            providers = self._providers(references, openmp.serving(families, references, self._candidates))
+            fault = openmp.wrong_runtime(families, self.root, references, providers, os.getcwd())
+            yield replace(fault, grade=Grade.DERIVED if self._in_project else Grade.GUESSED)
+
+    def unlinked_families(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
+        if any(map(absent_needs, closure(self.root))):
+            return  # the missing library may define anything
+        output, has_cuda_torch = self.root.path, bool(self.build.torch and self.build.torch.cuda)
+        for family, group in by_family(self.families, undefined).items():
+            if family and not family.has_library(output) and not (family.loaded_by_torch and has_cuda_torch):
+                yield from self._unlinked(family, group)
+
+    def _unlinked(self, family: Family, group: list[Reference]) -> Iterator[Fault]:
+        left = self._in_project[0].left_undefined(self._in_project[1], group) if self._in_project else None
+        if left == []:
+            return
+        group = left or group
+        providers = self._providers(group, filter(family.has_library, self._candidates))
+        if any(link_name(path) in map(link_name, self.root.file.needed) for path in providers):
+            return  # it links that library, but got another copy; the audit tells which copy the module will load
+        # Anyone may call a C function cudaSomething, but a namespace is its family's.
+        belongs_to_family = bool(providers) or any(reference.name.startswith(b"_Z") for reference in group)
+        fault = underlinked(self.root.path, group, family, providers, self.environment)
+        yield replace(fault, grade=Grade.DERIVED if left and belongs_to_family else Grade.GUESSED)
+
+    def _providers(self, references: Sequence[Reference], paths: Iterable[str]) -> list[str]:
+        return list(Catalog(Files(), ()).providers(references, paths, self.root.file.machine))
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        catalog = Catalog(Files(), self.build.prefixes)
+        glibc = System(catalog.files, self.environment).search_for(self.root.file.machine).glibc
+        return catalog.libraries_in([*catalog.near_folders, *self.folders]) + catalog.system_libraries(glibc)
+
+    @cached_property
+    def _in_project(self) -> tuple[Rehearsal, LinkLine] | None:
+        """The library's link line in the project that is being built, and the means to try that project's others."""
+        if project := project_around("."):
+            link_inputs = LinkInputs(project, of_running_build(), self.environment)
+            for line in link_inputs.links:
+                if os.path.realpath(line.output) == os.path.realpath(self.root.path):
+                    return Rehearsal(link_inputs, self.linker), line
+        return None

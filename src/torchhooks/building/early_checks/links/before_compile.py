@@ -54,7 +54,6 @@ class _Checker:
         self.goals, self.linker = goals, linker
         self.catalog = Catalog(link_inputs.files, self.project.prefixes)
         self.needs, self.rehearsal = Needs(link_inputs, families, self.catalog), Rehearsal(link_inputs, linker)
-        self.built_names = {link_name(path) for path in self.graph.outputs}
         self._checked_ok: set[object] = set()
         self._pic: set[str] = set()
 
@@ -92,14 +91,14 @@ class _Checker:
         """Returns the libraries that exist, those that do not yet, and those that the build will not make either."""
         present, unbuilt, absent = list[str](), list[str](), list[Input]()
         for each in self.link_inputs.inputs_of(line):
-            is_own = each.path in self.graph.outputs if each.path else _name(each) in self.built_names
+            is_own = each.path in self.graph.outputs if each.path else each.name in self.link_inputs.built_names
             path = each.path
             if path is None and not is_own and self.linker.finds(line, each):
                 present += filter(None, [self.linker.path_of(line, each)])
             elif path and not is_own and os.path.exists(path):
                 present.append(path)
             else:
-                unbuilt.append(path or f"lib{_name(each)}.so")
+                unbuilt.append(path or f"lib{each.name}.so")
                 absent += [] if is_own else [each]
         return present, unbuilt, absent
 
@@ -128,7 +127,7 @@ class _Checker:
         if may_be_made and (any(map(self._in_tree, places)) or (places and self._has_external_project)):
             return  # a custom step may put the library there
         is_certain = self._will_run(line) and not may_be_made and self.linker.finds(line, wanted) is False
-        name = _name(wanted)
+        name = wanted.name
         found = [path for path in self.catalog.libraries_in(self.catalog.near_folders) if link_name(path) == name]
         remedy = Advice() if found else AddDependency((f"lib{name}",))
         facts = {
@@ -191,10 +190,6 @@ class _Checker:
             facts = {"unsure": _unsure(line, is_certain)}
             remedies = (Advice(rebuilds=True),)
             yield _graded(Fault("not-pic", ArchiveNotPic(archive), remedies, line.output, (), name, facts), is_certain)
-
-
-def _name(wanted: Input) -> str:
-    return link_name(wanted.path or (wanted.word[3:] if wanted.word.startswith("-l:") else f"lib{wanted.word[2:]}"))
 
 
 def _unsure(line: LinkLine, is_certain: bool) -> str:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ....auditing.installation.families import link_name
 from ....binary.loader.files import Files
 from ....host.files import read_text
 from ...cmake.generated import LIBRARY_FILE
@@ -23,6 +24,10 @@ class Input(NamedTuple):
     word: str  # as written on the link line
     path: str | None  # None for an -l that is in none of the known directories
     is_static: bool = False  # under -Bstatic
+
+    @property
+    def name(self) -> str:
+        return link_name(self.path or (self.word[3:] if self.word.startswith("-l:") else f"lib{self.word[2:]}"))
 
 
 def linker_words(words: Sequence[str]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from ....auditing.installation.catalog import Exports, read_exports
+from ....auditing.installation.families import link_name
 from ....binary.loader.files import Files
 from ....binary.loader.process import System
 from ....binary.loader.search import Loaded, closure
@@ -19,6 +20,7 @@ class LinkInputs:
         self.project, self.environment, self.files = project, environment, Files()
         self.graph: Graph = NinjaGraph(project, goals.file) if "Ninja" in project.generator else MakefileGraph(project)
         self.links = [line for line in self.graph.lines if line.target.kind != "STATIC_LIBRARY"]
+        self.built_names = {link_name(path) for path in self.graph.outputs}
         # Spack's compiler wrapper adds the directories in SPACK_*LINK_DIRS to every link.
         extra = [environment.get(name, "") for name in ("LIBRARY_PATH", "SPACK_LINK_DIRS", "SPACK_STORE_LINK_DIRS")]
         self.folders = list(dict.fromkeys([*filter(None, ":".join(extra).split(":")), *project.implicit_folders]))

@@ -15,6 +15,7 @@ from .command import Input
 NOT_PIC = re.compile(r"recompile with -fPIC|cannot be used with -shared|when making a shared object")
 _TIMEOUT = 300  # seconds for one command
 _SIDE_FILE = re.compile(r"--?(Map|dependency-file|out-implib)(=.*)?")
+_OPENMP_OPTION = re.compile(r"-(f|q|fi)openmp")
 _LENIENT = ("-Wl,--unresolved-symbols=ignore-all", "-Wl,--allow-multiple-definition")
 _ONLY_FOR_OBJECTS = re.compile(r"-Wl,(--no-undefined|-z,defs|--fatal-warnings)")
 
@@ -109,6 +110,12 @@ class Linker:
         name = re.escape(stem[1:]) if stem.startswith(":") else rf"lib{re.escape(stem)}\.(?:so|a)"
         found = re.search(rf"^(?:trace: |-l\S+ \(|\()?(.*/{name})(?:[()]|$)", trace, re.M)
         return line.path(found[1]) if found else None
+
+    def implied_runtimes(self, line: LinkLine) -> list[str]:
+        """Returns the OpenMP runtime that the compiler adds to the line by itself, for an option such as -fopenmp."""
+        if not any(map(_OPENMP_OPTION.match, line.words)):
+            return []
+        return re.findall(r"/[^\n()]*/lib[gi]?omp5?\.(?:so[.\d]*|a)", self._ask(line, "-Wl,--trace").text)
 
     def rejects_as_not_pic(self, line: LinkLine, archives: Sequence[str]) -> bool:
         """Whether the linker rejects any object in the archives as not position-independent."""

@@ -40,7 +40,7 @@ def check_imported_targets(project: Project, settings: Settings, environment: Ma
 
 
 def _links_wanted(link_inputs: LinkInputs, line: LinkLine, cause: MisdirectedTarget, uses_only_wanted: bool) -> bool:
-    if any(link_name(each.path or each.word[2:]) == cause.wanted for each in link_inputs.inputs_of(line)):
+    if any(each.name == cause.wanted for each in link_inputs.inputs_of(line)):
         return True
     if all(link_name(each.path) != cause.wanted for each in link_inputs.exports_of(cause.location)):
         return False

@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ....auditing.installation.catalog import without
 from ....binary.elf.archive import object_definitions
 from ....binary.elf.source import ElfError, Source
 from ....binary.elf.symbols import Reference
@@ -83,22 +84,41 @@ class Rehearsal:
         """Whether the compiler found an error in one of the target's sources."""
         return any(self.graph.compile_of(path) in self._broken for path in line.objects)
 
-    def left_undefined(self, library: LinkLine, references: Sequence[Reference]) -> list[Reference] | None:
-        """Returns the references that nothing loaded with the library defines, or None if that is not known."""
+    def loaded_with(self, library: LinkLine) -> list[LinkLine]:
+        """Returns the project's other libraries and programs that may share a process with the library."""
         hosts = [
             line
             for line in self.link_inputs.links
             if library.node in self.graph.reached([line.node])
             or (line.target.kind == "EXECUTABLE" and any(word.startswith(_EXPORTING) for word in line.words))
         ]
-        others = [line for line in self.graph.with_siblings(hosts) if line.output != library.output]
-        for path in dict.fromkeys(self.link_inputs.outside_libraries(others)):
-            met = {each for exports in self.link_inputs.exports_of(path) for each in exports.satisfied(references)}
-            references = [each for each in references if each not in met]
+        return [line for line in self.graph.with_siblings(hosts) if line.output != library.output]
+
+    def not_in_libraries(self, library: LinkLine, references: list[Reference]) -> tuple[list[Reference], list[str]]:
+        """Returns the references that no library on the other link lines defines, and the libraries not found."""
+        others = self.loaded_with(library)
+        paths, unread = list(self.link_inputs.outside_libraries(others)), []
+        for line in others:
+            paths += self.linker.implied_runtimes(line)
+            for wanted in self.link_inputs.inputs_of(line):
+                if wanted.path:
+                    continue
+                if wanted.name not in self.link_inputs.built_names and (path := self.linker.path_of(line, wanted)):
+                    paths.append(path)
+                else:
+                    unread.append(f"lib{wanted.name}.so")
+        for path in dict.fromkeys(paths):
+            for exports in self.link_inputs.exports_of(path):
+                references = without(references, exports.satisfied(references))
+        return references, unread
+
+    def left_undefined(self, library: LinkLine, references: list[Reference]) -> list[Reference] | None:
+        """Returns the references that nothing loaded with the library defines, or None if that is not known."""
+        others = self.loaded_with(library)
+        references, unread = self.not_in_libraries(library, references)
         if not references:
             return []
-        unknown = (each.path is None for line in others for each in self.link_inputs.inputs_of(line))
-        if any(unknown) or not self._compile(others):
+        if unread or not self._compile(others):
             return None
         defined: set[bytes] = set()
         for line in others:
