@@ -1,20 +1,18 @@
-"""Ends a command together with every process that it has started."""
+"""Finds and ends the descendants of a process, and ends ours on Ctrl-C."""
 
 from __future__ import annotations
 
 import os
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from .redaction import redacted
-
-_SET_CHILD_SUBREAPER = 36
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # see prctl(2)
 _SECONDS_TO_CLEAN_UP = 1.0
-_ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @cache
@@ -29,32 +27,27 @@ def libc() -> Any:
     return library
 
 
-def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
-    """Returns all that a quick command prints, or nothing if it cannot be run."""
-    import subprocess
-
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    try:
-        return redacted(os.fsdecode(subprocess.run(command, env=environment, timeout=60, **streams).stdout))
-    except (OSError, subprocess.SubprocessError):
-        return ""
-
-
 def adopt_orphans() -> None:
-    """Makes orphaned descendants children of this process, so that they can still be found. See prctl(2)."""
+    """Makes orphaned descendants children of this process, so that they can still be found."""
     if libc():
         libc().prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def descendants() -> list[int]:
-    """Returns the ids of this process's descendants that are still running."""
+def signal_when_orphaned(number: int) -> None:
+    """Has the kernel send this process the signal when its parent dies, even of SIGKILL."""
+    if libc():
+        libc().prctl(_SET_PARENT_DEATH_SIGNAL, number, 0, 0, 0)
+
+
+def descendants(ancestor: int | None = None) -> list[int]:
+    """Returns the ids of the running descendants of a process, by default of this one."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as status:
             state, parent, *_ = status.read().rpartition(b")")[2].split()
             if state != b"Z":
                 children.setdefault(int(parent), []).append(int(name))
-    found = list(children.get(os.getpid(), ()))
+    found = list(children.get(ancestor or os.getpid(), ()))
     for process in found:
         found += children.get(process, ())
     return found
@@ -63,18 +56,20 @@ def descendants() -> list[int]:
 def run_interruptibly(command: Callable[[], int]) -> int:
     """Returns the command's status, or after a signal 128 plus its number. Every `finally` of the command runs."""
     # nohup and background jobs ignore some of these on purpose.
-    numbers = [each for each in _ENDING_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    numbers = [number for number in ENDING_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
     ours = os.getpid()
 
     def interrupt(number: int, _: object) -> None:
         if os.getpid() != ours:  # a forked worker; its parent cleans up
             os._exit(128 + number)
-        for each in numbers:
-            signal.signal(each, lambda *_: None)  # people press Ctrl-C twice
-        interrupt_descendants(number)  # do this first, so that none writes into a directory that is being removed
+        for ending in numbers:
+            signal.signal(ending, lambda *_: None)  # people press Ctrl-C twice
+        _interrupt_descendants(number)  # do this first, so that none writes into a directory that is being removed
         raise KeyboardInterrupt(number)
 
     adopt_orphans()
+    if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # the status of every child would be lost
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = {number: signal.signal(number, interrupt) for number in numbers}
     try:
         return command()
@@ -86,17 +81,24 @@ def run_interruptibly(command: Callable[[], int]) -> int:
             signal.signal(number, handler)
 
 
-def interrupt_descendants(number: int) -> None:
+def _interrupt_descendants(number: int) -> None:
     """Passes the signal on, gives the descendants a moment to remove half-written files, and then kills them."""
     deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
-    _send(descendants(), number)
+    send(descendants(), number)
     while descendants() and time.monotonic() < deadline:
         time.sleep(0.02)
-    while _send(descendants(), signal.SIGKILL) and time.monotonic() < deadline + _SECONDS_TO_CLEAN_UP:
-        time.sleep(0.02)
+    kill_descendants()
 
 
-def _send(processes: list[int], number: int) -> bool:
+def kill_descendants() -> None:
+    """Repeats until none is left, since one may fork while the others are killed."""
+    deadline = time.monotonic() + _SECONDS_TO_CLEAN_UP
+    while send(descendants(), signal.SIGKILL) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def send(processes: list[int], number: int) -> bool:
+    """Signals those of the processes that still exist. A negative id stands for a process group."""
     for process in processes:
         with suppress(OSError):
             os.kill(process, number)

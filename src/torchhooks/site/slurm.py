@@ -14,8 +14,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
 from ..errors import UsageError
+from ..host.children import output_of
 from ..host.files import read_text
-from ..host.processes import output_of, run_interruptibly
+from ..host.processes import run_interruptibly
 from ..host.redaction import redacted
 from .cache import Cache, read_whole, write_whole
 from .inspection import Inspection, Task, across_partitions, not_audited

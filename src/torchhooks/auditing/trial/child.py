@@ -1,7 +1,6 @@
 """The program that the Python under trial runs. It may import only that Python's standard library, and little of it.
 
-The first process only watches: it is the reaper of all that the trial starts, and ends them when its input closes.
-The second imports the packages. Further files are each tried in a fork of that, so a crash costs one of them.
+It imports the packages. Further files are then tried in forks, so that a crash costs only one of them.
 """
 
 from __future__ import annotations
@@ -9,7 +8,6 @@ from __future__ import annotations
 import json
 import mmap
 import os
-import select
 import signal
 import sys
 
@@ -142,41 +140,12 @@ def try_in_forks(steps: list[list[str]]) -> None:
                 done[index] = 1
 
         record(forks=True)
-        record(status=os.waitpid(start(work), 0)[1], output=output_size())
+        status = os.waitpid(start(work), 0)[1]
+        record(status=-os.WTERMSIG(status) or os.WEXITSTATUS(status), output=output_size())
         steps = steps[sum(done[:]) or 1 :]
 
 
-def children() -> list[int]:
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb") as status:
-                if int(status.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    found.append(int(name))
-        except (OSError, IndexError):
-            continue  # it has just ended
-    return found
-
-
-def watch(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is meant for the worker
-    while not select.select([0], [], [], 0.01)[0]:
-        ended, status = os.waitpid(worker, os.WNOHANG)
-        if ended:
-            record(status=status, output=output_size(), last=True)
-            break
-    while processes := children():  # their own children come to this process, and go in the next round
-        for process in processes:
-            os.kill(process, signal.SIGKILL)
-            os.waitpid(process, 0)
-    os._exit(0)
-
-
 def main(plan: dict[str, Any]) -> None:
-    worker = os.fork()
-    if worker:
-        watch(worker)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[:0] = [folder for folder in plan["folders"] if folder not in sys.path]
     del sys.argv[1:]
     sys.addaudithook(watch_loads)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from ...host.files import folders_above, is_within
-from ...host.processes import adopt_orphans, libc
+from ...host.processes import libc
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 32, 4096, 16384, 1 << 19
@@ -26,7 +26,7 @@ _CACHES = ("TMPDIR", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "MPLCONFIGDIR", "TORCH
 def confined_environment(environment: Mapping[str, str], scratch: str) -> dict[str, str]:
     """Points caches at `scratch`. The trial runs there, so relative entries of the search paths are made absolute."""
     absolute = {
-        name: ":".join(each if each.startswith(("/", "$")) else os.path.abspath(each) for each in value.split(":"))
+        name: ":".join(path if path.startswith(("/", "$")) else os.path.abspath(path) for path in value.split(":"))
         for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
         if (value := environment.get(name))
     }
@@ -36,7 +36,7 @@ def confined_environment(environment: Mapping[str, str], scratch: str) -> dict[s
 def outermost(folders: Sequence[str]) -> list[str]:
     """Returns the real paths of those directories that exist and lie in none of the others."""
     trees = set(filter(os.path.isdir, map(os.path.realpath, folders)))
-    return sorted(each for each in trees if not any(is_within(each, top) for top in trees - {each}))
+    return sorted(tree for tree in trees if not any(is_within(tree, top) for top in trees - {tree}))
 
 
 def confinement(read_only: Sequence[str], scratch: str) -> Callable[[], None]:
@@ -44,7 +44,6 @@ def confinement(read_only: Sequence[str], scratch: str) -> Callable[[], None]:
     libc()
 
     def confine() -> None:
-        adopt_orphans()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         for protect in (_mount_read_only, _restrict_with_landlock):
             with suppress(OSError):
@@ -79,11 +78,11 @@ def _restrict_with_landlock(read_only: Sequence[str], scratch: str) -> bool:
     if rules < 0:
         return False
     above = {folder for path in read_only for folder in ("/", *folders_above(path))}
-    beside = {os.path.join(each, name) for each in above if os.access(each, os.R_OK) for name in os.listdir(each)}
+    beside = {os.path.join(top, name) for top in above if os.access(top, os.R_OK) for name in os.listdir(top)}
     for path in {scratch, *beside} - above - set(read_only):
         with suppress(OSError):
             place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-            rights = _WRITE_FILE | _CHANGE_DIRECTORY * os.path.isdir(path)
+            rights = _WRITE_FILE | _CHANGE_DIRECTORY if os.path.isdir(path) else _WRITE_FILE
             libc().syscall(_ADD_RULE, rules, 1, struct.pack("=Qi", rights, place), 0)
             os.close(place)
     libc().prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)

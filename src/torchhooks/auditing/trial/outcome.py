@@ -1,16 +1,15 @@
 """Reads the outcome of each step of a trial from the records that child.py leaves."""
 
-import json
+from __future__ import annotations
+
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ...host.files import read_text
 from ...host.redaction import redacted
 
-_LARGEST = 1 << 26
 _MOST_OUTPUT = 4000
 
 
@@ -41,7 +40,7 @@ class Outcome:
         return any(os.path.basename(path).startswith(name) for path in self.mapped)
 
     def has_tried(self, path: str) -> bool:
-        return any(os.path.realpath(each.name) == os.path.realpath(path) for each in self.openings if "/" in each.name)
+        return os.path.realpath(path) in (os.path.realpath(name) for name, *_ in self.openings if "/" in name)
 
     @property
     def worked(self) -> bool:
@@ -56,13 +55,19 @@ class Outcome:
         return "\n".join([*self.errors, self.death, self.output])
 
 
-def read_outcomes(folder: str, environment: Mapping[str, str]) -> tuple[dict[str, Outcome], bool]:
-    """Returns the last outcome of each step, and whether the records account for the whole trial."""
+def read_outcomes(
+    events: Sequence[dict[str, Any]], status: int | None, folder: str, environment: Mapping[str, str]
+) -> tuple[dict[str, Outcome], bool]:
+    """Returns the last outcome of each step, and whether the records account for the whole trial.
+
+    `status` is that of the trial's Python, or None if it is still running.
+    """
+    if status is not None:
+        events = [*events, {"status": status, "last": True}]
     outcomes: dict[str, Outcome] = {}
     current = imported = Outcome("", has_ended=True)
     in_fork, output_start, is_done = False, 0, False
-    for line in read_text(f"{folder}/records", _LARGEST).split("\n")[:-1]:
-        event = json.loads(line)
+    for event in events:
         if "begins" in event:
             current = outcomes[event["begins"]] = Outcome(event["begins"], list(current.openings), set(current.mapped))
             imported, output_start = imported if in_fork else current, event["output"]
@@ -70,7 +75,7 @@ def read_outcomes(folder: str, environment: Mapping[str, str]) -> tuple[dict[str
             current.openings.append(Opening(event["opens"], bool(event["flags"] & os.RTLD_GLOBAL), current.step))
         elif "mapped" in event:
             current.mapped.update(event["mapped"])
-            current.errors = [redacted(each, environment) for each in event.get("errors", ())]
+            current.errors = [redacted(error, environment) for error in event.get("errors", ())]
             current.has_ended = "ends" in event
             current.raised_in = event.get("source", "")
         elif "first_failed" in event:
@@ -83,21 +88,23 @@ def read_outcomes(folder: str, environment: Mapping[str, str]) -> tuple[dict[str
             # A crash while Python exits counts against the last import.
             if not current.has_ended or (event["status"] and event.get("last") and not current.errors):
                 current.death = death_of(event["status"])
-                current.output = redacted(_output(folder, output_start, event["output"]), environment)
+                current.output = redacted(_output(folder, output_start, event.get("output")), environment)
             current, in_fork = imported, False
-    has_timed_out = any(each.timed_out for each in outcomes.values())
+    has_timed_out = any(outcome.timed_out for outcome in outcomes.values())
     return outcomes, is_done or bool(imported.step and imported.death) or has_timed_out
 
 
 def death_of(status: int) -> str:
-    if os.WIFSIGNALED(status):
-        return {each.value: each.name for each in signal.Signals}.get(os.WTERMSIG(status), "a signal")
-    return f"exit status {os.WEXITSTATUS(status)}"
+    """Puts an exit status into words. A negative one stands for a signal."""
+    if status < 0:
+        return {number.value: number.name for number in signal.Signals}.get(-status, "a signal")
+    return f"exit status {status}"
 
 
-def _output(folder: str, start: int, end: int) -> str:
+def _output(folder: str, start: int, end: int | None) -> str:
     """Returns the start of a step's output, where a C++ exception is named, and its end."""
     with open(f"{folder}/output", "rb") as file:
+        end = file.seek(0, os.SEEK_END) if end is None else end
         head = os.pread(file.fileno(), max(min(end - start, _MOST_OUTPUT), 0), start)
         rest = max(start + len(head), end - _MOST_OUTPUT)
         tail = os.pread(file.fileno(), max(end - rest, 0), rest)

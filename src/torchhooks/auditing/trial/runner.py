@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
-import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from ...findings.fault import Fault, not_checked
+from ...host.children import Child
 from ...host.files import read_text
 from ...host.redaction import redacted
-from .confinement import confined_environment, confinement, outermost
+from .confinement import confined_environment, outermost
+from .launch import SECONDS_BETWEEN_LOOKS, Records, launch, scratch_directory
 from .outcome import Outcome, read_outcomes
 
 _MOST_AT_ONCE = 8
-_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_END = 0.01, 2.0
+_PROGRAM = os.path.join(os.path.dirname(__file__), "child.py")
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +42,18 @@ class Trial(NamedTuple):
         return not (self.imports or any(self.then))
 
 
+class _Running(NamedTuple):
+    trial: Trial
+    child: Child
+    scratch: str
+    records: Records
+
+    def end(self) -> None:
+        if self.trial.directory:  # a build in the user's cache must remove its lock, or the next import would hang
+            self.child.interrupt()
+        self.child.end()
+
+
 class Runner:
     def __init__(self, environment: Mapping[str, str], read_only: Sequence[str], seconds: float) -> None:
         """`seconds` is the limit for one step."""
@@ -53,105 +63,49 @@ class Runner:
 
     def run(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, dict[str, Outcome]]]:
         yield from ((trial, {}) for trial in trials if trial.is_empty)
-        waiting, running = [trial for trial in reversed(trials) if not trial.is_empty], list[_Child]()
+        waiting, running = [trial for trial in reversed(trials) if not trial.is_empty], list[_Running]()
         at_once = min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)
-        with ExitStack() as children:  # whatever interrupts this ends them all
+        with ExitStack() as cleanup:  # whatever interrupts this ends them all
             while waiting or running:
                 while waiting and len(running) < at_once:
                     trial = waiting.pop()
                     try:
-                        running.append(children.enter_context(_Child(trial, self)))
-                    except (OSError, subprocess.SubprocessError) as error:
+                        running.append(self._start(trial, cleanup))
+                    except OSError as error:
                         self.gaps.append(not_checked("trial_failed", f"{trial.python} could not be started: {error}"))
                         yield trial, {}
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
-                for child in [each for each in running if each.is_over()]:
-                    running.remove(child)
-                    yield child.trial, self._collect(child)
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+                for started in list(filter(self._is_over, running)):
+                    running.remove(started)
+                    yield started.trial, self._collect(started)
 
-    def _collect(self, child: _Child) -> dict[str, Outcome]:
-        is_late = child.is_late
-        if is_late:  # what an interruption then records is not the step's own outcome
-            outcomes, is_whole = read_outcomes(child.folder, self.environment)
-        child.end()
-        if not is_late:
-            outcomes, is_whole = read_outcomes(child.folder, self.environment)
-        for outcome in (each for each in outcomes.values() if each.timed_out and not is_late):
-            outcome.death = "SIGKILL"  # it was killed together with the process that would have recorded that
-        if os.path.exists(f"{child.folder}/unconfined"):
+    def _start(self, trial: Trial, cleanup: ExitStack) -> _Running:
+        scratch = cleanup.enter_context(scratch_directory("trial"))
+        environment = self.environment if trial.directory else confined_environment(self.environment, scratch)
+        plan = {**trial._asdict(), "read_only": self.read_only}
+        child = cleanup.enter_context(launch(trial.python, _PROGRAM, plan, scratch, environment, trial.directory))
+        child.allow(self.seconds)
+        started = _Running(trial, child, scratch, Records(scratch))
+        cleanup.callback(started.end)
+        return started
+
+    def _is_over(self, started: _Running) -> bool:
+        if any("begins" in event for event in started.records.read_new()):
+            started.child.allow(self.seconds)
+        return started.child.is_over
+
+    def _collect(self, started: _Running) -> dict[str, Outcome]:
+        trial, child, scratch, records = started
+        status = child.status
+        records.read_new()  # before the end: what an interruption records is not the step's own outcome
+        started.end()
+        outcomes, is_whole = read_outcomes(records.events, status, scratch, self.environment)
+        if os.path.exists(f"{scratch}/unconfined"):
             self.gaps.append(not_checked("unconfined"))
         if not is_whole:
-            said = redacted(read_text(f"{child.folder}/output"), self.environment).strip().splitlines()
-            reason = "it ran out of time" if is_late else said[-1] if said else "it gave no answer"
-            self.gaps.append(not_checked("trial_failed", f"{child.trial.python}: {reason}"))
+            said = redacted(read_text(f"{scratch}/output"), self.environment).strip().splitlines()
+            reason = "it ran out of time" if status is None else said[-1] if said else "it gave no answer"
+            self.gaps.append(not_checked("trial_failed", f"{trial.python}: {reason}"))
         for step, outcome in outcomes.items():
             log.debug("trial of %s: %s", step, "it works" if outcome.worked else outcome.said.strip() or "out of time")
         return outcomes
-
-
-class _Child:
-    def __init__(self, trial: Trial, runner: Runner) -> None:
-        self.trial, self.seconds = trial, runner.seconds
-        self._scratch = tempfile.TemporaryDirectory(prefix="torchhooks-trial-")
-        self.folder = self._scratch.name
-        program = read_text(os.path.join(os.path.dirname(__file__), "child.py"))
-        try:
-            with open(f"{self.folder}/plan.json", "w") as plan, open(f"{self.folder}/records", "w"):
-                json.dump({**trial._asdict(), "read_only": runner.read_only}, plan)
-            with open(f"{self.folder}/output", "ab") as output:
-                self._process = subprocess.Popen(
-                    [trial.python, "-B", "-c", program, self.folder],
-                    env=runner.environment
-                    if trial.directory
-                    else confined_environment(runner.environment, self.folder),
-                    cwd=trial.directory or self.folder,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=output,
-                    start_new_session=True,
-                    preexec_fn=confinement(runner.read_only, self.folder),
-                )
-        except BaseException:
-            self._scratch.cleanup()
-            raise
-        self._read, self._deadline = 0, time.monotonic() + self.seconds
-
-    def is_over(self) -> bool:
-        with open(f"{self.folder}/records", "rb") as records:
-            records.seek(self._read)
-            new = records.read()
-        self._read += len(new)
-        if b'{"begins"' in new:
-            self._deadline = time.monotonic() + self.seconds
-        return self._process.poll() is not None or self.is_late
-
-    @property
-    def is_late(self) -> bool:
-        return self._process.poll() is None and time.monotonic() > self._deadline
-
-    def end(self) -> None:
-        assert self._process.stdin
-        if self._process.stdin.closed:
-            return
-        if self.trial.directory and self._process.poll() is None:
-            self._interrupt()
-        self._process.stdin.close()  # this tells the child to end every process that it has started
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_SECONDS_TO_END)
-        with suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
-
-    def _interrupt(self) -> None:
-        """Gives a build in the user's cache the chance to remove its lock, on which the next import would hang."""
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(self._process.pid, signal.SIGINT)
-            self._process.wait(_SECONDS_TO_END)
-
-    def __enter__(self) -> _Child:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.end()
-        with suppress(OSError):
-            self._scratch.cleanup()

@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Mapping
 from functools import cache
 
+from ...host.children import output_of
 from ...host.files import read_text
-from ...host.processes import output_of
 
 _VALIDATORS = ("Internal/CMakeCUDAArchitecturesValidate.cmake", "CMakeDetermineCUDACompiler.cmake")
 _RULE = re.compile(r'_ARCHITECTURES MATCHES "(\^\(\[0-9\][^"]*)"')

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ...findings.fault import Fault
 from ...findings.severity import Grade
 from ...gpu.cuda.toolkits import Toolkit, release_of
-from ...host.processes import output_of
+from ...host.children import output_of
 from ...knowledge import table
 from ..description import Build
 

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...errors import UsageError
+from ...host.children import Child
 from ...host.python.interpreter import find_python
 from ...host.redaction import redacted
 
-_MARK = "\0torchhooks\0"
+_MARK = b"\0torchhooks\0"
 # The working directory is kept off sys.path during this script's own imports, which a file there could shadow.
 _QUESTION = r"""
 import sys
@@ -26,7 +26,7 @@ def where(name):
     found = spec and (list(spec.submodule_search_locations or ()) or [spec.origin])[0]
     return os.path.abspath(found) if found and os.path.exists(found) else found or ""
 user_site = site.getusersitepackages() if site.ENABLE_USER_SITE else ""
-answer = [platform.python_version(), [os.path.abspath(each) for each in path], user_site]
+answer = [platform.python_version(), [os.path.abspath(entry) for entry in path], user_site]
 os.write(1, b"\0torchhooks\0" + json.dumps(answer + [{name: where(name) for name in sys.argv[1:]}]).encode() + b"\0")
 """
 
@@ -45,19 +45,15 @@ def probe(command: str | None, names: Sequence[str], environment: Mapping[str, s
         raise UsageError(f"cannot run the interpreter {command}" if command else "no python is on PATH; pass --python")
     tops = [name.partition(".")[0] for name in names]
     try:
-        result = subprocess.run(
-            [found, "-B", "-c", _QUESTION, *tops],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=seconds,
-        )
-    except subprocess.TimeoutExpired:
-        raise UsageError(f"the interpreter {found} did not answer within {seconds} seconds") from None
-    if _MARK not in result.stdout:
-        raise CannotStart(found, redacted(result.stderr.strip(), environment))
-    return Python(found, *json.loads(result.stdout.partition(_MARK)[2].partition("\0")[0]))
+        child = Child([found, "-B", "-c", _QUESTION, *tops], environment, may_start_daemons=True)  # .pth files run
+    except OSError as error:
+        raise UsageError(f"cannot run the interpreter {found}: {error.strerror}") from None
+    status, output, errors = child.finish(seconds)
+    if status is None:
+        raise UsageError(f"the interpreter {found} did not answer within {seconds} seconds")
+    if _MARK not in output:
+        raise CannotStart(found, redacted(errors.decode(errors="replace").strip(), environment))
+    return Python(found, *json.loads(output.partition(_MARK)[2].partition(b"\0")[0]))
 
 
 class CannotStart(Exception):

@@ -14,10 +14,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...auditing.installation.installation import module_of
+from ...host.children import output_of
 from ...host.files import read_text
 from ...host.module_tools.directories import ModuleFolder
 from ...host.module_tools.tool import entries
-from ...host.processes import output_of
 
 _NAMES_A_PREFIX = re.compile(r"EBROOT\w+|\w+_(HOME|ROOT|PREFIX|PATH|DIR)|VIRTUAL_ENV")
 _BELOW_A_PREFIX = {

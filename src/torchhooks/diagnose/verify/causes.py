@@ -21,7 +21,7 @@ LOADER_CODES = (
     *("missing-library", "shadowed-library", "library-too-old", "unreadable-file"),
     *("undefined-symbol", "underlinked", "abi-mismatch"),
 )
-_ENDED_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGXCPU", "SIGXFSZ")
+_ENDED_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGALRM", "SIGXCPU", "SIGXFSZ")
 _STARVED = re.compile("Resource temporarily unavailable|Cannot allocate memory|bad_alloc|No space left on device")
 _LONGEST_QUOTE = 300
 
@@ -42,7 +42,7 @@ class GpuOutOfReach(NamedTuple):
 
 def causes_of_failure(exercise: Exercise, result: Result, stack: Stack) -> list[Fault]:
     place, step = stack.places[exercise.package], f"the exercise {exercise}"
-    if result.death == "SIGALRM":
+    if result.is_late:
         frames = re.findall(r'File "(.*)", line (\d+) in (.*)', result.output)
         waits = "{2}, at {0}:{1}".format(*frames[0]) if frames else ""
         return [not_checked("exercise_hangs", step, place, seconds=exercise.seconds(stack.settings), waits=waits)]
@@ -57,8 +57,8 @@ def causes_of_failure(exercise: Exercise, result: Result, stack: Stack) -> list[
         told = from_the_message(result.output, stack.settings, stack.environment, stack.places["torch"])
     if told and told[0].code in (*LOADER_CODES, "missing-feature"):
         told = _from_the_audit(place, result, stack) or told
-    if told := [each for each in told if each.code != "crash"]:
-        return [replace(each, file=each.file or place) for each in told]
+    if told := [fault for fault in told if fault.code != "crash"]:
+        return [replace(fault, file=fault.file or place) for fault in told]
     if result.death.startswith("SIG"):
         cause = ExerciseCrashes(str(exercise), result.death)
         return [Fault("crash", cause, file=place, facts={"said": _last_words(result)}, grade=Grade.SEEN)]
@@ -75,7 +75,7 @@ def _from_the_audit(place: str, result: Result, stack: Stack) -> list[Fault]:
     """Returns the package's loader faults whose file or library the failure mentions."""
 
     def is_mentioned(fault: Fault) -> bool:
-        stems = (re.match(r"(?:lib)?([a-zA-Z]*)", os.path.basename(each)) for each in (fault.file, fault.library))
+        stems = (re.match(r"(?:lib)?([a-zA-Z]*)", os.path.basename(path)) for path in (fault.file, fault.library))
         names = [stem[1] for stem in stems if stem and len(stem[1]) > 2]
         return any(re.search(rf"(?i)(?<![a-z])(lib)?{name}(?![a-z])", result.said or result.output) for name in names)
 
@@ -93,4 +93,4 @@ def why_no_gpu(start: Result, stack: Stack) -> list[Fault]:
     said = " ".join((start.said or start.death).split())[:_LONGEST_QUOTE]
     told = from_the_message(start.output, stack.settings, stack.environment)
     own = Fault("job-environment", GpuOutOfReach(said), facts=facts, grade=Grade.SEEN)
-    return [each for each in told if each.code in ("cuda-stub", "driver-too-old")] or [own]
+    return [fault for fault in told if fault.code in ("cuda-stub", "driver-too-old")] or [own]

@@ -1,7 +1,8 @@
 """The program that runs the exercises in the user's Python. It may import only that Python's standard library.
 
 The first process imports torch and never touches a GPU. Each lane of exercises runs in a fork of it, so a crash or a
-hang costs one exercise. For each exercise and device, STEM.json gets the result and STEM.out what was printed.
+hang costs one exercise. Each step has a name, its stem. The last record with that stem is its result, and STEM.out
+has what it printed. running.py keeps the time limits.
 """
 
 from __future__ import annotations
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 TOLERANCE = 0.02  # of the largest expected value; GPUs convolve in reduced precision by default
-DIE_WITH_PARENT = 1  # see prctl(2)
 
 
 class Skipped(Exception):
@@ -35,7 +35,7 @@ def skip(reason: str) -> None:
 def check(actual: Any, expected: Any) -> None:
     """Raises AssertionError unless two tensors, or a tensor and a list, hold nearly the same values."""
     torch = sys.modules["torch"]
-    actual, expected = (torch.as_tensor(each).detach().cpu().to(torch.complex128) for each in (actual, expected))
+    actual, expected = (torch.as_tensor(value).detach().cpu().to(torch.complex128) for value in (actual, expected))
     if actual.shape != expected.shape:
         raise AssertionError(f"a wrong value: its shape is {tuple(actual.shape)}, not {tuple(expected.shape)}")
     error, largest = float((actual - expected).abs().max()), float(expected.abs().max())
@@ -43,33 +43,27 @@ def check(actual: Any, expected: Any) -> None:
         raise AssertionError(f"a wrong value: it is off by {error:.3g}, where the largest is {largest:.3g}")
 
 
-def write(stem: str, **result: object) -> None:
-    with open(f"{SCRATCH}/{stem}.part", "w") as file:
-        json.dump(result, file)
-    os.replace(f"{SCRATCH}/{stem}.part", f"{SCRATCH}/{stem}.json")
+def write(stem: str, result: dict[str, object]) -> None:
+    with open(f"{SCRATCH}/records", "ab", buffering=0) as records:  # one write, so that lanes do not mix their lines
+        records.write(json.dumps({**result, "stem": stem}).encode() + b"\n")
 
 
-def read(stem: str) -> Any:
-    try:
-        with open(f"{SCRATCH}/{stem}.json") as file:
-            return json.load(file)
-    except FileNotFoundError:
-        return None
+def read(stem: str) -> dict[str, Any]:
+    with open(f"{SCRATCH}/records") as records:
+        lines = [line for line in records if line.endswith(f'"stem": "{stem}"}}\n')]
+    return json.loads(lines[-1]) if lines else {}
 
 
 def attempt(stem: str, seconds: int, work: Callable[[], object]) -> bool:
-    """Runs `work` under a time limit, with its output in a file of its own, and records how it ended."""
+    """Runs `work` with its output in a file of its own. Records how long it may take, and then how it ended."""
     output = os.open(f"{SCRATCH}/{stem}.out", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
     faulthandler.enable(2, all_threads=False)
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    faulthandler.unregister(signal.SIGALRM)
-    faulthandler.register(signal.SIGALRM, 2, all_threads=False, chain=True)
-    write(stem, status="running")
+    faulthandler.register(PLAN["time_is_up"], 2, all_threads=False, chain=True)
+    write(stem, {"status": "running", "process": os.getpid(), "limit": seconds})
     result: dict[str, object] = {"status": "ok"}
     began = time.monotonic()
-    signal.alarm(seconds)
     try:
         result["answer"] = work()
     except Skipped as reason:
@@ -83,10 +77,9 @@ def attempt(stem: str, seconds: int, work: Callable[[], object]) -> bool:
             "traceback": traceback.format_exc(),
             "lacks_a_name": lacks_a_name and files[-1].startswith(SCRATCH),
         }
-    signal.alarm(0)
     sys.stdout.flush()
     sys.stderr.flush()
-    write(stem, seconds=time.monotonic() - began, **result)
+    write(stem, {**result, "seconds": time.monotonic() - began})
     return result["status"] == "ok"
 
 
@@ -94,7 +87,6 @@ def start(work: Callable[[], object]) -> int:
     process = os.fork()
     if process == 0:
         try:
-            __import__("ctypes").CDLL(None).prctl(DIE_WITH_PARENT, signal.SIGKILL, 0, 0, 0)
             work()
         finally:
             os._exit(0)
@@ -102,8 +94,8 @@ def start(work: Callable[[], object]) -> int:
 
 
 def note_death(stem: str, status: int) -> None:
-    if (read(stem) or {}).get("status", "running") == "running":
-        write(stem, status="failed", death=status)
+    if read(stem).get("status", "running") == "running":
+        write(stem, {"status": "failed", "death": -os.WTERMSIG(status) or os.WEXITSTATUS(status)})
 
 
 def describe_gpus() -> list[dict[str, object]]:
@@ -115,7 +107,7 @@ def describe_gpus() -> list[dict[str, object]]:
         gpu = torch.cuda.get_device_properties(index)
         target = gpu.gcnArchName if torch.version.hip else f"{gpu.major}.{gpu.minor}"
         kinds.setdefault(gpu.name, {"device": f"cuda:{index}", "name": gpu.name, "target": target})
-    return [{**each, "count": torch.cuda.device_count()} for each in kinds.values()]
+    return [{**kind, "count": torch.cuda.device_count()} for kind in kinds.values()]
 
 
 def import_torch() -> dict[str, object]:
@@ -137,7 +129,7 @@ def exercise(step: dict[str, Any]) -> None:
 def run_lane(package: str, steps: list[dict[str, Any]]) -> None:
     """Runs the steps until one fails, because a failure may spoil the process for the next one."""
     if not attempt(steps[0]["stem"], PLAN["seconds"], lambda: bool(__import__(package))):
-        write(steps[0]["stem"], **{**read(steps[0]["stem"]), "in_import": True})
+        write(steps[0]["stem"], {**read(steps[0]["stem"]), "in_import": True})
         return
     for step in steps:
         attempt(step["stem"], step["seconds"], lambda step=step: exercise(step))  # type: ignore[misc]
@@ -148,17 +140,17 @@ def run_lane(package: str, steps: list[dict[str, Any]]) -> None:
 def lanes_on(device: str, gpus: int) -> list[list[list[dict[str, Any]]]]:
     """Returns groups of lanes. The lanes of one group are the ranks of a collective, so they must start together."""
     groups: dict[object, list[list[dict[str, Any]]]] = {}
-    for number, each in enumerate(PLAN["exercises"]):
-        if ("cpu" if device == "cpu" else "gpu") not in each["devices"]:
+    for number, step in enumerate(PLAN["exercises"]):
+        if ("cpu" if device == "cpu" else "gpu") not in step["devices"]:
             continue
         stem = f"{number}-{device.replace(':', '')}"
-        ranks = each["ranks"] if device == "cpu" else min(each["ranks"], gpus)  # NCCL takes one rank for each GPU
-        is_alone = each["compiles"] or each["ranks"] > 1
-        group = groups.setdefault(number if is_alone else each["package"], [[] for _ in range(ranks)])
+        ranks = step["ranks"] if device == "cpu" else min(step["ranks"], gpus)  # NCCL takes one rank for each GPU
+        is_alone = step["compiles"] or step["ranks"] > 1
+        group = groups.setdefault(number if is_alone else step["package"], [[] for _ in range(ranks)])
         for rank, lane in enumerate(group):
             own = device if device == "cpu" else f"cuda:{(int(device[5:]) + rank) % gpus}"
             names = {"device": own, "rank": rank, "ranks": ranks, "rendezvous": f"file://{SCRATCH}/{stem}.store"}
-            lane.append({**each, "stem": f"{stem}-{rank}", "names": {**names, **each["names"]}})
+            lane.append({**step, "stem": f"{stem}-{rank}", "names": {**names, **step["names"]}})
     return list(groups.values())
 
 
@@ -194,13 +186,14 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # an import may have set it to be ignored
     if PLAN["has_torch"] and read("torch")["answer"]["back_end"]:
         note_death("gpus", os.waitpid(start(lambda: attempt("gpus", PLAN["seconds"], describe_gpus)), 0)[1])
-    gpus = (read("gpus") or {}).get("answer") or []
+    gpus = read("gpus").get("answer") or []
     run_groups(lanes_on("cpu", 0) + [group for gpu in gpus for group in lanes_on(gpu["device"], gpu["count"])])
 
 
 if __name__ == "__main__":
     sys.path[:] = filter(None, sys.path)
     SCRATCH = os.path.realpath(sys.argv[1])
-    PLAN = read("plan")
+    with open(f"{SCRATCH}/plan.json") as file:
+        PLAN = json.load(file)
     main()
     os._exit(0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +21,9 @@ from ...findings.remedy import Advice
 from ...findings.severity import Grade, Role
 from ...gpu.interface import Coverage, Gpu
 from ...gpu.vendors import parse_gpus
+from ...host.children import Child
 from ...host.files import is_within
+from ...host.redaction import redacted
 from .running import Device, Stack
 
 _NO_BINARY, _NEWER_PTX = 209, 222
@@ -47,10 +49,10 @@ def device_code_faults(stack: Stack, packages: Sequence[str], devices: Sequence[
     if not (gpus and paths):
         return []
     faults, installation, _ = find_faults(Request(paths, stack.environment, stack.settings, stack.python, gpus=gpus))
-    faults = [each for each in faults if each.code in _CODES]
+    faults = [fault for fault in faults if fault.code in _CODES]
     torch = stack.places.get("torch")
     spans = {path: _spans(path) for path in installation.audited if not (torch and is_within(path, torch))}
-    spans = {path: each for path, each in spans.items() if each}
+    spans = {path: found for path, found in spans.items() if found}
     for device, gpu in visible.items() if spans else ():
         if not device.target.startswith("gfx"):
             answers, reason = _ask_the_driver(stack, device, spans)
@@ -62,24 +64,23 @@ def device_code_faults(stack: Stack, packages: Sequence[str], devices: Sequence[
 
 def _spans(path: str) -> list[tuple[int, int]]:
     with suppress(OSError, ElfError), Source(path) as source:  # the audit reports a file that cannot be read
-        return [each.span for each in read_containers(source) if not each.relocatable and has_kernels(source, each)]
+        return [
+            fatbin.span for fatbin in read_containers(source) if not fatbin.relocatable and has_kernels(source, fatbin)
+        ]
     return []
 
 
 def _ask_the_driver(stack: Stack, device: Device, spans: Mapping[str, object]) -> tuple[dict[str, list[int]], str]:
     """Returns the driver's status for each fatbin of each file, and the reason why any file has none."""
     seconds = stack.settings.trial_seconds * _TIMES_AS_LONG
-    try:
-        done = subprocess.run(
-            [stack.python, "-I", os.path.join(os.path.dirname(__file__), "driver_child.py")],
-            input=json.dumps([int(device.device.partition(":")[2]), spans]).encode(),
-            env={**stack.environment, "CUDA_MODULE_LOADING": "EAGER", "CUDA_CACHE_DISABLE": "1"},
-            capture_output=True,
-            timeout=seconds,
-        )
-        output, reason = done.stdout, done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it crashed"
-    except subprocess.TimeoutExpired as late:
-        output, reason = late.stdout or b"", f"it did not finish within {seconds} seconds"
+    command = [stack.python, "-I", os.path.join(os.path.dirname(__file__), "driver_child.py")]
+    environment = {**stack.environment, "CUDA_MODULE_LOADING": "EAGER", "CUDA_CACHE_DISABLE": "1"}
+    with tempfile.TemporaryFile("w+") as question:
+        json.dump([int(device.device.partition(":")[2]), spans], question)
+        question.seek(0)
+        status, output, errors = Child(command, environment, may_start_daemons=True, stdin=question).finish(seconds)
+    said = redacted(errors.decode(errors="replace"), environment).strip().rpartition("\n")[2]
+    reason = f"it did not finish within {seconds} seconds" if status is None else said or "it crashed"
     return dict(map(json.loads, output.split(b"\n")[:-1])), reason
 
 
@@ -102,6 +103,11 @@ def _corrected(
         elif not (is_only_about_it and set(statuses) == {0}):
             yield fault
     is_a_gap = isinstance(coverage, Coverage) and gpu in coverage.lacking_sources and not is_reported
+    yield from _refusals(faults, path, gpu, statuses, is_a_gap)
+
+
+def _refusals(faults: Sequence[Fault], path: str, gpu: Gpu, statuses: Counter[int], is_a_gap: bool) -> Iterator[Fault]:
+    """Yields a fault for each refusal by the driver that the audit's `faults` do not account for."""
     for status, number in statuses.items():
         if status == _OUT_OF_MEMORY:
             yield not_checked("driver_load", "the GPU's memory is full", path)

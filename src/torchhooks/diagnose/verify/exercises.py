@@ -36,7 +36,7 @@ class Exercise(NamedTuple):
 
     def used_among(self, dependencies: Iterable[str]) -> str:
         """Returns the first of a recipe's dependencies that this exercise shows the use of."""
-        return next((each for each in dependencies if each.lower() in self.uses), "")
+        return next((name for name in dependencies if name.lower() in self.uses), "")
 
 
 def known_exercises(settings: Settings) -> list[Exercise]:
@@ -47,4 +47,4 @@ def known_exercises(settings: Settings) -> list[Exercise]:
         for name, row in rows.items()
     ]
     own = [Exercise(name, **row) for name, row in settings.exercises.items()]
-    return list({str(each): each for each in (*shipped, *own)}.values())
+    return list({str(exercise): exercise for exercise in (*shipped, *own)}.values())

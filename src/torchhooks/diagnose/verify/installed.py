@@ -33,7 +33,7 @@ class Exercised(NamedTuple):
 
 
 def verify_installation(request: Request) -> Exercised:
-    """Leaves a failed import to the trial, which has judged it already."""
+    """Runs the exercises. A failed import is not reported again, since the trial has already judged it."""
     exercises, own = _own_exercises(request)
     if not (exercises and request.python):
         return Exercised([], [])
@@ -46,9 +46,10 @@ def verify_installation(request: Request) -> Exercised:
     places = {"torch": torch, **own}
     stack = Stack(request.python, request.environment, settings, places, folders, request.paths)
     done = verify_stack(stack, exercises)
-    faults = [fault for each in done.troubles for fault in _weighed(each, request)] + done.skipped
+    faults = [fault for trouble in done.troubles for fault in _weighed(trouble, request)] + done.skipped
     faults += [not_checked("exercise", "the import fails on this node", exercise=name) for name in done.unimportable]
-    faults += [not_checked("no_gpu_to_use")] * bool(done.run.back_end and not done.run.gpus)
+    if done.run.back_end and not done.run.gpus:
+        faults.append(not_checked("no_gpu_to_use"))
     if done.run.gpus and not request.is_in_a_build:
         faults += _refused_by_the_driver(stack, list(own), done)
     return Exercised(faults, [row for row in done.rows if not {"torch", row["package"]} & {*done.unimportable}])
@@ -61,18 +62,18 @@ def _own_exercises(request: Request) -> tuple[list[Exercise], dict[str, str]]:
     ruled_out = set(map(normal_name, request.never_import))
     dependencies = request.settings.recipe.dependency_names
     exercises, places = [], {}
-    for each in known_exercises(request.settings):
-        names = [glob.escape(f"{folder}/{each.package}") for folder in folders]
+    for exercise in known_exercises(request.settings):
+        names = [glob.escape(f"{folder}/{exercise.package}") for folder in folders]
         found = [path for name in names for end in ("", ".py", ".*so") for path in glob.glob(name + end)]
-        is_wanted = ruled_out.isdisjoint(["*", normal_name(each.package)])
+        is_wanted = ruled_out.isdisjoint(["*", normal_name(exercise.package)])
         if (
             found
             and is_wanted
             and _is_selected(found[0], request)
-            and (each.used_among(dependencies) or not each.only_if_used)
+            and (exercise.used_among(dependencies) or not exercise.only_if_used)
         ):
-            exercises.append(each)
-            places[each.package] = found[0]
+            exercises.append(exercise)
+            places[exercise.package] = found[0]
     return exercises, places
 
 
@@ -100,4 +101,4 @@ def _weighed(trouble: Trouble, request: Request) -> Iterator[Fault]:
 
 
 def _refused_by_the_driver(stack: Stack, packages: list[str], done: Verification) -> list[Fault]:
-    return [each for each in device_code_faults(stack, packages, done.run.gpus) if each.grade is Grade.SEEN]
+    return [fault for fault in device_code_faults(stack, packages, done.run.gpus) if fault.grade is Grade.SEEN]

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from io import BufferedRWPair
 from typing import Any, NamedTuple
 
-from ...host.processes import output_of
+from ...host.children import output_of
 
 _FIRST_PORT, _PORTS, _TRIED_PORTS = 20000, 12000, 8  # below the ports that the kernel hands out
 _LONGEST_MESSAGE = 1 << 24

@@ -40,8 +40,8 @@ def verify_on_ranks(
         is_ready = bool(own.stack and own.stack.places.get("torch")) and not _collective_failed(own.report)
         states = meeting.gather([is_ready, has_gpu], patience)
         can_join = len(states) == launch.ranks and all(ready for ready, _ in states.values())
-        devices = ["cpu", "gpu"][: 1 + all(gpu for _, gpu in states.values())] if can_join else []
-        plan = meeting.announce({"devices": devices, "port": _free_port()}, patience)
+        devices = ["cpu", "gpu"] if all(gpu for _, gpu in states.values()) else ["cpu"]
+        plan = meeting.announce({"devices": devices if can_join else [], "port": _free_port()}, patience)
         report = _with_the_collective(own, launch, plan, choice) if plan else own.report
         reports = meeting.gather({**asdict(report), "circumstances": _circumstances(report, environment)}, patience)
         if meeting.announce("done", patience) and launch.rank:  # the launcher ends all ranks when one fails
@@ -65,7 +65,7 @@ def _free_port() -> int:
 
 def _with_the_collective(own: Verified, launch: Launch, plan: Mapping[str, Any], choice: Choice) -> Report:
     report, stack = own
-    shipped = next(each for each in known_exercises(Settings()) if str(each) == "torch:collective")
+    shipped = next(known for known in known_exercises(Settings()) if str(known) == "torch:collective")
     exercise = shipped._replace(name="collective-across-ranks", ranks=1)
     if exercise.matches(choice.skip):
         return report
@@ -79,8 +79,8 @@ def _with_the_collective(own: Verified, launch: Launch, plan: Mapping[str, Any],
     names = {"rank": launch.rank, "ranks": launch.ranks, "rendezvous": f"tcp://{launch.leader}:{plan['port']}"}
     local = int(stack.environment.get("LOCAL_RANK") or stack.environment.get("SLURM_LOCALID") or 0)
     for device in plan["devices"]:
-        each = exercise._replace(devices=[device], names={**names, "local_rank": local})
-        done = verify_stack(stack, [each], on_loopback=launch.leader == "127.0.0.1")
+        on_device = exercise._replace(devices=[device], names={**names, "local_rank": local})
+        done = verify_stack(stack, [on_device], on_loopback=launch.leader == "127.0.0.1")
         more = _judged(done.faults)
         report = replace(
             report,
@@ -98,7 +98,7 @@ def _circumstances(report: Report, environment: Mapping[str, str]) -> dict[str, 
 
 
 def _merged(reports: Mapping[int, Any], launch: Launch) -> Report:
-    hosts = {rank: each["circumstances"]["host"] for rank, each in reports.items()}
+    hosts = {rank: report["circumstances"]["host"] for rank, report in reports.items()}
 
     def named(ranks: Iterable[int]) -> str:
         ranks = list(ranks)
@@ -106,7 +106,7 @@ def _merged(reports: Mapping[int, Any], launch: Launch) -> Report:
 
     alike: dict[tuple[str, str], tuple[Finding, list[int]]] = {}
     for rank, report in reports.items():
-        for finding in (Finding(**each) for each in report["findings"]):
+        for finding in (Finding(**fields) for fields in report["findings"]):
             alike.setdefault((finding.code, finding.summary), (finding, []))[1].append(rank)
     findings = [
         replace(
@@ -119,24 +119,24 @@ def _merged(reports: Mapping[int, Any], launch: Launch) -> Report:
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for row in (row for report in reports.values() for row in report["extra"].get("exercises", ())):
         key = row["package"], row["name"], row["device"]
-        rows[key] = min(rows.get(key, row), row, key=lambda each: _WORST_FIRST.index(each["status"]))
+        rows[key] = min(rows.get(key, row), row, key=lambda rival: _WORST_FIRST.index(rival["status"]))
     return Report(
         findings,
         notes=[f"ranks {named(ranks)} differ: {text}" for text, ranks in _differences(reports)],
         skipped=list(dict.fromkeys(text for report in reports.values() for text in report["skipped"])),
         extra={
             "exercises": list(rows.values()),
-            "ranks": [{"rank": rank, **each["circumstances"]} for rank, each in reports.items()],
+            "ranks": [{"rank": rank, **report["circumstances"]} for rank, report in reports.items()],
         },
     )
 
 
 def _differences(reports: Mapping[int, Any]) -> Iterator[tuple[str, list[int]]]:
     """Yields each value that is not the commonest, with the ranks that have it."""
-    for name in sorted({name for each in reports.values() for name in each["circumstances"]} - {"host"}):
+    for name in sorted({name for report in reports.values() for name in report["circumstances"]} - {"host"}):
         by_value: dict[str, list[int]] = {}
-        for rank, each in reports.items():
-            by_value.setdefault(each["circumstances"].get(name) or "absent", []).append(rank)
+        for rank, report in reports.items():
+            by_value.setdefault(report["circumstances"].get(name) or "absent", []).append(rank)
         usual = max(by_value, key=lambda value: len(by_value[value]))
         yield from (
             (f"{name} is {value}, and elsewhere {usual}", ranks) for value, ranks in by_value.items() if value != usual

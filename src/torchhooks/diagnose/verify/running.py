@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import glob
-import json
 import os
 import signal
 import socket
-import subprocess
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ...auditing.trial.confinement import confined_environment, confinement, outermost
+from ...auditing.trial.confinement import confined_environment, outermost
+from ...auditing.trial.launch import SECONDS_BETWEEN_LOOKS, Records, launch, scratch_directory
 from ...auditing.trial.outcome import death_of
+from ...host.children import Child
 from ...host.files import read_text
 from ...host.redaction import redacted
 from ...settings.layers import Settings
@@ -23,7 +23,9 @@ from ..doctor.caches import real_caches, stand_ins
 from .exercises import Exercise
 
 _MOST_AT_ONCE, _MOST_THREADS = 8, 4
-_LONGEST_OUTPUT = 1 << 20
+_PROGRAM = os.path.join(os.path.dirname(__file__), "child.py")
+_TIME_IS_UP = signal.SIGRTMAX  # makes a step print its stack and die; packages have uses of their own for SIGALRM
+_SECONDS_TO_DIE = 1
 _SWITCHES = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # they take 150 MB and five seconds
@@ -61,7 +63,8 @@ class Result:
     seconds: float = 0.0
     said: str = ""  # the exception, or the reason for skipping
     output: str = ""  # all that was printed, and then the traceback
-    death: str = ""  # such as SIGILL; SIGALRM means that the time ran out
+    death: str = ""  # such as SIGILL
+    is_late: bool = False  # it was ended because its time ran out
     in_import: bool = False
     lacks_a_name: bool = False  # the exercise itself asked for a name that this release does not have
     answer: Any = None
@@ -81,7 +84,7 @@ class Run:
 
 def run_exercises(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool = True) -> Run:
     with ExitStack() as cleanup:
-        scratch = os.path.realpath(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="torchhooks-verify-")))
+        scratch = cleanup.enter_context(scratch_directory("verify"))
         caches = real_caches(stack.environment)
         if stack.read_only:
             used = {name: f"{scratch}/{name}" for name in caches}
@@ -90,10 +93,46 @@ def run_exercises(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool
         # Several lanes with a thread for each core would exceed a login node's limit on processes.
         threads = {"OMP_NUM_THREADS": str(min(len(os.sched_getaffinity(0)), _MOST_THREADS))}
         environment = {**threads, **confined_environment(stack.environment, scratch), **used, **_SWITCHES}
-        _write_plan(stack, exercises, scratch)
-        status = _run_child(stack, {**environment, **(_loopback(environment) if on_loopback else {})}, scratch)
+        if on_loopback:
+            environment.update(_loopback(environment))
+        records = Records(scratch)
+        with launch(stack.python, _PROGRAM, _plan(stack, exercises, scratch), scratch, environment) as child:
+            late = _keep_time(child, records, stack.settings.trial_seconds)
+            status = child.status
+        records.read_new()
         real_names = {} if stack.read_only else {used[name]: path for name, path in caches.items()}
-        return _Records(scratch, real_names, stack.environment).collect(exercises, status)
+        results = {
+            stem: _result(record, stem in late, f"{scratch}/{stem}.out", real_names, stack.environment)
+            for stem, record in {event["stem"]: event for event in records.events}.items()
+        }
+    torch = results.get("torch", Result())
+    if stack.places.get("torch") and torch.status == "unchecked" and status:
+        torch = replace(torch, status="failed", death=death_of(status))
+    return _collect(exercises, torch, results)
+
+
+def _keep_time(child: Child, records: Records, seconds_between_steps: float) -> set[str]:
+    """Waits for the child, and ends each step that overruns its limit. Returns the stems of those steps."""
+    running: dict[str, tuple[int, float]] = {}  # the process and the deadline of each step
+    late: set[str] = set()
+    child.allow(seconds_between_steps)
+    while not child.is_over:
+        time.sleep(SECONDS_BETWEEN_LOOKS)
+        events, now = records.read_new(), time.monotonic()
+        for event in events:
+            running.pop(event["stem"], None)
+            if event["status"] == "running":
+                running[event["stem"]] = event["process"], now + event["limit"]
+        for stem in [stem for stem, (_, deadline) in running.items() if now > deadline]:
+            process, _ = running.pop(stem)
+            if stem in late:
+                child.signal_descendant(process, signal.SIGKILL)
+            elif child.signal_descendant(process, _TIME_IS_UP):
+                late.add(stem)
+                running[stem] = process, now + _SECONDS_TO_DIE
+        if events or running:
+            child.allow(seconds_between_steps)
+    return late
 
 
 def _loopback(environment: Mapping[str, str]) -> dict[str, str]:
@@ -108,12 +147,12 @@ def _loopback(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _write_plan(stack: Stack, exercises: Sequence[Exercise], scratch: str) -> None:
+def _plan(stack: Stack, exercises: Sequence[Exercise], scratch: str) -> dict[str, object]:
     steps = []
-    for number, each in enumerate(exercises):
+    for number, exercise in enumerate(exercises):
         with open(f"{scratch}/exercise_{number}.py", "w", encoding="utf-8") as file:  # Triton reads a kernel's source
-            file.write(each.code)
-        steps.append({**each._asdict(), "file": file.name, "seconds": each.seconds(stack.settings)})
+            file.write(exercise.code)
+        steps.append({**exercise._asdict(), "file": file.name, "seconds": exercise.seconds(stack.settings)})
     names = {
         "cuda_cc": list(map(str, stack.settings.cuda_cc)),
         "amdgpu": list(map(str, stack.settings.amdgpu)),
@@ -121,81 +160,47 @@ def _write_plan(stack: Stack, exercises: Sequence[Exercise], scratch: str) -> No
         # A socket's path has a limit, which the scratch directory's name must not be the one to break.
         "socket_folder": "/proc/self/cwd" if stack.read_only else tempfile.gettempdir(),
     }
-    plan = {
+    return {
         "exercises": steps,
         "names": names,
         "folders": list(stack.folders),
         "has_torch": bool(stack.places.get("torch")),
         "seconds": stack.settings.trial_seconds,
         "at_once": min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE),
+        "read_only": outermost(stack.read_only),
+        "time_is_up": _TIME_IS_UP,
     }
-    with open(f"{scratch}/plan.json", "w") as file:
-        json.dump(plan, file)
 
 
-def _run_child(stack: Stack, environment: Mapping[str, str], scratch: str) -> int:
-    """Returns the child's wait status. It needs no time limit here, because each of its steps sets an alarm."""
-    program = read_text(os.path.join(os.path.dirname(__file__), "child.py"))
-    with open(f"{scratch}/torch.out", "ab") as output:
-        process = subprocess.Popen(
-            [stack.python, "-B", "-c", program, scratch],
-            env=environment,
-            cwd=scratch,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            preexec_fn=confinement(outermost(stack.read_only), scratch),
-        )
-    try:
-        code = process.wait()
-    finally:
-        _end_session(process.pid)
-        process.wait()
-    return -code if code < 0 else code << 8
+def _collect(exercises: Sequence[Exercise], torch: Result, results: Mapping[str, Result]) -> Run:
+    gpu_start = results.get("gpus", Result())
+    gpus = [Device(gpu["device"], gpu["name"], gpu["target"]) for gpu in gpu_start.answer or ()]
+    run = Run(torch, gpu_start, gpus)
+    for number, exercise in enumerate(exercises):
+        for device in (CPU, *gpus):
+            if ("cpu" if device == CPU else "gpu") in exercise.devices:
+                start = f"{number}-{device.device.replace(':', '')}-"
+                ranks = [results[stem] for stem in sorted(results) if stem.startswith(start)] or [Result()]
+                run.results.append((exercise, device, max(ranks, key=lambda rank: rank.status == "failed")))
+    return run
 
 
-def _end_session(leader: int) -> None:
-    """Goes by the session, because ninja puts each compiler into a process group of its own."""
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError):
-            if os.getsid(int(name)) == leader:
-                os.kill(int(name), signal.SIGKILL)
-
-
-class _Records:
-    def __init__(self, scratch: str, real_names: Mapping[str, str], environment: Mapping[str, str]) -> None:
-        self.scratch, self.real_names, self.environment = scratch, real_names, environment
-
-    def collect(self, exercises: Sequence[Exercise], status: int) -> Run:
-        torch, gpu_start = self._result("torch"), self._result("gpus")
-        if torch.status == "unchecked" and status:
-            torch = replace(torch, status="failed", death=death_of(status))
-        gpus = [Device(each["device"], each["name"], each["target"]) for each in gpu_start.answer or ()]
-        run = Run(torch, gpu_start, gpus)
-        for number, exercise in enumerate(exercises):
-            for device in [CPU] * ("cpu" in exercise.devices) + gpus * ("gpu" in exercise.devices):
-                stem = f"{number}-{device.device.replace(':', '')}"
-                paths = sorted(glob.glob(f"{glob.escape(self.scratch)}/{stem}-*.json"))
-                ranks = [self._result(os.path.basename(path).removesuffix(".json")) for path in paths] or [Result()]
-                run.results.append((exercise, device, next((one for one in ranks if one.status == "failed"), ranks[0])))
-        return run
-
-    def _result(self, stem: str) -> Result:
-        record = json.loads(read_text(f"{self.scratch}/{stem}.json", _LONGEST_OUTPUT * 16) or "{}")
-        printed = read_text(f"{self.scratch}/{stem}.out", _LONGEST_OUTPUT)
-        return Result(
-            "unchecked" if record.get("status", "running") == "running" else record["status"],
-            round(record.get("seconds", 0.0), 3),
-            self._as_the_user_sees_it(record.get("said", "")),
-            self._as_the_user_sees_it(f"{printed}\n{record.get('traceback', '')}"),
-            death_of(record["death"]) if "death" in record else "",
-            record.get("in_import", False),
-            record.get("lacks_a_name", False),
-            record.get("answer"),
-        )
-
-    def _as_the_user_sees_it(self, text: str) -> str:
-        for stand_in, real in self.real_names.items():
+def _result(
+    record: Mapping[str, Any], is_late: bool, output: str, real_names: Mapping[str, str], environment: Mapping[str, str]
+) -> Result:
+    def as_the_user_sees_it(text: str) -> str:
+        for stand_in, real in real_names.items():
             text = text.replace(stand_in, real)
-        return redacted(text, self.environment)
+        return redacted(text, environment)
+
+    return Result(
+        "failed" if is_late else record["status"].replace("running", "unchecked"),
+        round(record.get("seconds", 0.0), 3),
+        as_the_user_sees_it(record.get("said", "")),
+        as_the_user_sees_it(f"{read_text(output)}\n{record.get('traceback', '')}"),
+        death_of(record["death"]) if "death" in record else "",
+        is_late,
+        record.get("in_import", False),
+        record.get("lacks_a_name", False),
+        record.get("answer"),
+    )

@@ -14,7 +14,7 @@ from ...findings.report import Report
 from ...settings.layers import Settings
 from ..doctor.caches import stale_locks
 from ..doctor.examination import examine, extensions_of, importable
-from ..doctor.probe import CannotStart, probe
+from ..doctor.probe import CannotStart, Python, probe
 from .causes import why_no_gpu
 from .device_code import device_code_faults
 from .exercises import Exercise, known_exercises
@@ -35,44 +35,52 @@ class Verified(NamedTuple):
 
 def verify(choice: Choice, environment: Mapping[str, str], settings: Settings) -> Verified:
     names = list(dict.fromkeys(name.partition(".")[0] for name in map(importable, choice.packages)))
-    known = [each for each in known_exercises(settings) if not each.only_if_used]
-    for glob in choice.skip:
-        if glob != "gpu" and not any(each.matches([glob]) for each in known):
-            raise UsageError(f"--skip {glob} matches no exercise; give a name that verify prints, a glob, or gpu")
-    candidates = names or list(dict.fromkeys(each.package for each in known))
+    known = [exercise for exercise in known_exercises(settings) if not exercise.only_if_used]
+    _check_globs(choice.skip, known)
+    candidates = names or list(dict.fromkeys(exercise.package for exercise in known))
     try:
         python = probe(choice.python, ["torch", *candidates], environment, settings.trial_seconds)
     except CannotStart:
         return Verified(examine(names or ["torch"], choice.python, environment, settings))
     packages = [name for name in candidates if python.places[name]]
-    if absent := [name for name in names or ["torch"] * (not packages) if name not in packages]:
+    absent = [name for name in names if name not in packages] if names or packages else ["torch"]
+    if absent:
         return Verified(_findings_of(examine(absent, choice.python, environment, settings)))
-    here = [os.getcwd()] * (os.getcwd() in python.path)
+    here = [os.getcwd()] if os.getcwd() in python.path else []
     stack = Stack(python.command, environment, settings, python.places, here)
     exercises, faults = _chosen(known, packages, choice.skip)
     done = verify_stack(stack, exercises)
     if done.run.gpus and not names:  # the driver can judge extensions that have no exercise
-        others = [name for name in extensions_of(python, environment, settings)[0] if name not in packages]
-        found = probe(python.command, others, environment, settings.trial_seconds).places
-        stack, packages = replace(stack, places={**stack.places, **found}), [*packages, *others]
+        others = _other_extensions(stack, python, packages)
+        stack, packages = replace(stack, places={**stack.places, **others}), [*packages, *others]
     faults += done.faults + _of_the_gpus(stack, packages, done, "gpu" not in choice.skip)
-    if any(each.package == "torch" and each.name == "compile-extension" for each in exercises):
+    if "torch:compile-extension" in map(str, exercises):
         faults += stale_locks(environment, stack.places["torch"])
     return Verified(_report(faults, done, stack), None if "torch" in done.unimportable else stack)
+
+
+def _check_globs(skip: Sequence[str], known: Sequence[Exercise]) -> None:
+    for glob in skip:
+        if glob != "gpu" and not any(exercise.matches([glob]) for exercise in known):
+            raise UsageError(f"--skip {glob} matches no exercise; give a name that verify prints, a glob, or gpu")
+
+
+def _other_extensions(stack: Stack, python: Python, packages: Sequence[str]) -> dict[str, str]:
+    names = [name for name in extensions_of(python, stack.environment, stack.settings)[0] if name not in packages]
+    return probe(python.command, names, stack.environment, stack.settings.trial_seconds).places
 
 
 def _chosen(
     known: Sequence[Exercise], packages: Sequence[str], skip: Sequence[str]
 ) -> tuple[list[Exercise], list[Fault]]:
-    own = [each for each in known if each.package in packages]
-    unknown = [name for name in packages if all(each.package != name for each in own)]
-    exercises = [each for each in own if not each.matches(skip)]
+    own = [exercise for exercise in known if exercise.package in packages]
+    unknown = [name for name in packages if all(exercise.package != name for exercise in own)]
+    exercises = [exercise for exercise in own if not exercise.matches(skip)]
     exercises += [Exercise("import", name, "", devices=["cpu"]) for name in unknown]
     if "gpu" in skip:
-        exercises = [each._replace(devices=[one for one in each.devices if one == "cpu"]) for each in exercises]
-    skipped = [
-        not_checked("exercise", "--skip leaves them out", exercise=str(each)) for each in own if each.matches(skip)
-    ]
+        exercises = [exercise._replace(devices=["cpu"] if "cpu" in exercise.devices else []) for exercise in exercises]
+    left_out = [str(exercise) for exercise in own if exercise.matches(skip)]
+    skipped = [not_checked("exercise", "--skip leaves them out", exercise=name) for name in left_out]
     return exercises, skipped + [not_checked("no_exercise", name) for name in unknown]
 
 
@@ -107,6 +115,6 @@ def _report(faults: Sequence[Fault], done: Verification, stack: Stack) -> Report
         "host": os.uname().nodename,
         "python": stack.python,
         "torch": f"{version} in {os.path.dirname(stack.places['torch'])}" if version else "",
-        "gpus": ", ".join(f"{each.name} ({each.target})" for each in done.run.gpus),
+        "gpus": ", ".join(f"{gpu.name} ({gpu.target})" for gpu in done.run.gpus),
     }
     return replace(report, extra={"exercises": done.rows, "stack": about})

@@ -31,14 +31,16 @@ class Verification(NamedTuple):
 
     @property
     def faults(self) -> list[Fault]:
-        return [*(each.fault for each in self.troubles), *self.skipped]
+        return [*(trouble.fault for trouble in self.troubles), *self.skipped]
 
 
 def verify_stack(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool = True) -> Verification:
     outdated = list(_for_other_releases(stack, exercises))
-    run = run_exercises(stack, [each for each in exercises if each not in outdated], on_loopback)
-    done = Verification(run, [], [], [], ["torch"] * (run.torch.status == "failed"))
-    written_for = [(each, CPU, Result("skipped", said=f"it is for releases {each.versions}")) for each in outdated]
+    run = run_exercises(stack, [exercise for exercise in exercises if exercise not in outdated], on_loopback)
+    done = Verification(run, [], [], [], ["torch"] if run.torch.status == "failed" else [])
+    written_for = [
+        (exercise, CPU, Result("skipped", said=f"it is for releases {exercise.versions}")) for exercise in outdated
+    ]
     for exercise, device, result in [*run.results, *written_for]:
         if result.in_import and exercise.package not in done.unimportable:
             done.unimportable.append(exercise.package)
@@ -51,7 +53,7 @@ def verify_stack(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool 
         elif result.status != "ok":
             faults = _faults(exercise, result, stack)
             fails = f"{exercise} on {'the CPU' if device == CPU else device.name}"
-            done.troubles.extend(Trouble(exercise, device, replace(each, fails=fails)) for each in faults)
+            done.troubles.extend(Trouble(exercise, device, replace(fault, fails=fails)) for fault in faults)
             result = replace(result, status="unchecked" if faults[0].is_unchecked else "failed")
         row = {"package": exercise.package, "name": exercise.name, "device": device.name}
         done.rows.append({**row, "status": result.status, "seconds": result.seconds})
@@ -67,7 +69,7 @@ def _faults(exercise: Exercise, result: Result, stack: Stack) -> list[Fault]:
 def _for_other_releases(stack: Stack, exercises: Iterable[Exercise]) -> Iterator[Exercise]:
     files = Files()
     distributions = Distributions(files, Packages(files))
-    for each in (each for each in exercises if each.versions):
-        owner = distributions.owning_package(stack.places[each.package])
-        if owner and not is_in_range(owner.version, each.versions):
-            yield each
+    for exercise in exercises:
+        owner = distributions.owning_package(stack.places[exercise.package]) if exercise.versions else None
+        if owner and not is_in_range(owner.version, exercise.versions):
+            yield exercise

@@ -12,8 +12,8 @@ from functools import cache
 from packaging.version import InvalidVersion, Version
 
 from ...errors import UsageError
+from ...host.children import output_of
 from ...host.files import read_text
-from ...host.processes import output_of
 from ...host.python.torch import Torch
 from ...knowledge import table
 from .capability import Capability, parse_capabilities

@@ -8,8 +8,8 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 
+from ...host.children import output_of
 from ...host.files import read_text
-from ...host.processes import output_of
 from .target import AmdTarget
 
 _TOPOLOGY = "/sys/class/kfd/kfd/topology/nodes"

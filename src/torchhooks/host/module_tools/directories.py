@@ -42,8 +42,9 @@ class ModuleFolder:
             if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
                 self.unreadable[folder] = (error.strerror or "").lower()
             return
-        for entry in (each for each in entries if not _LEFT_BY_TOOLS.fullmatch(each.name)):
-            yield from self._files(entry.path, above | {real}) if os.path.isdir(entry.path) else [entry.path]
+        for entry in entries:
+            if not _LEFT_BY_TOOLS.fullmatch(entry.name):
+                yield from self._files(entry.path, above | {real}) if os.path.isdir(entry.path) else [entry.path]
 
     def _take(self, path: str) -> None:
         name = path[len(self.top) :].lstrip("/").removesuffix(".lua")

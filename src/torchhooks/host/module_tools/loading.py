@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from .tool import Answer, ModuleTool, end_group, parse_answer
+from ..children import Child
+from .tool import Answer, ModuleTool, parse_answer
 
 Chain = tuple[str, ...]  # the words after `module load`
 
@@ -39,7 +40,7 @@ class Loader:
             self._idle.get().close()
 
     def _load(self, chain: Chain) -> Answer:
-        """Loads with a fork of Lmod once a fork's answer has equalled the plain tool's. That tool confirms refusals."""
+        """Uses forks of Lmod once one has given the same answer as the plain tool. A refusal is asked again."""
         quick = self._by_fork(chain) if self._may_fork else None
         if quick and self._forks_agree:
             return quick
@@ -71,19 +72,17 @@ class ForkingLmod:
         self._folder = tempfile.TemporaryDirectory(prefix="torchhooks-")
         self._output = f"{self._folder.name}/output"
         script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "forking_lmod.lua")
-        self._process = subprocess.Popen(
+        self._child = Child(
             [tool.command, "python", "load", "torchhooks-no-such-module/0"],
-            env={**environment, "LUA_INIT": f"@{script}", "TORCHHOOKS_LMOD_OUTPUT": self._output},
+            {**environment, "LUA_INIT": f"@{script}", "TORCHHOOKS_LMOD_OUTPUT": self._output},
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            start_new_session=True,
         )
 
     def load(self, chain: Chain, seconds: float) -> Answer | None:
         """Returns None if this Lmod cannot be forked."""
-        requests, replies = self._process.stdin, self._process.stdout
+        requests, replies = self._child.input, self._child.output
         assert requests and replies
         with suppress(OSError):
             requests.write(os.fsencode("\t".join(chain)) + b"\n")
@@ -98,5 +97,5 @@ class ForkingLmod:
         return None
 
     def close(self) -> None:
-        with self._process, self._folder:
-            end_group(self._process)
+        with self._folder:
+            self._child.end()

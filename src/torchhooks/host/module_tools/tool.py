@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import ast
 import os
-import signal
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..children import Child
 from ..python.source import parse
 from ..redaction import redacted
 
@@ -42,32 +40,11 @@ class ModuleTool(NamedTuple):
         return cls(command, is_lmod=False) if command else None
 
     def ask(self, words: Sequence[str], environment: Mapping[str, str], seconds: float) -> Answer:
-        # Use files, not pipes: a process that a module file leaves behind would hold a pipe open.
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            process = subprocess.Popen(
-                [self.command, "python", *words],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
-                start_new_session=True,
-            )
-            try:
-                status = process.wait(seconds)
-            except subprocess.TimeoutExpired:
-                return Answer({}, is_refusal=True, timed_out=True)
-            finally:
-                end_group(process)
-            output.seek(0)
-            errors.seek(0)
-            answer = parse_answer(output.read(), errors.read(_LONGEST_COMPLAINT))
+        status, output, errors = Child([self.command, "python", *words], environment).finish(seconds)
+        if status is None:
+            return Answer({}, is_refusal=True, timed_out=True)
+        answer = parse_answer(output, errors[:_LONGEST_COMPLAINT])
         return Answer(answer.changes, redacted(answer.complaint, environment), answer.is_refusal or status != 0)
-
-
-def end_group(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 def parse_answer(output: bytes, errors: bytes = b"") -> Answer:
@@ -76,7 +53,9 @@ def parse_answer(output: bytes, errors: bytes = b"") -> Answer:
     is_refusal = False
     for line in output.split(b"\n"):
         is_refusal |= line.startswith(b"_mlstatus = False")
-        for statement in parse(line.decode(errors="replace")).body if b"os.environ" in line else ():
+        if b"os.environ" not in line:
+            continue
+        for statement in parse(line.decode(errors="replace")).body:
             if isinstance(statement, (ast.Assign, ast.Delete)) and isinstance(statement.targets[0], ast.Subscript):
                 with suppress(ValueError):
                     value = str(ast.literal_eval(statement.value)) if isinstance(statement, ast.Assign) else None

@@ -1,4 +1,4 @@
-"""Which Python will import the files, and from where."""
+"""Finds the Python that will import the files, and its search path."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import NoReturn
 
 from ...binary.loader.process import System
 from ...errors import UsageError
+from ..children import Child
 from ..redaction import redacted
 
 log = logging.getLogger(__name__)
@@ -84,31 +86,24 @@ def ask_interpreter(command: str, environment: Mapping[str, str]) -> Interpreter
 
 def start_asking(command: str, environment: Mapping[str, str], seconds: float = 120) -> Callable[[], Interpreter]:
     """Starts the interpreter while the caller does other work. Returns a function that waits for its answer."""
-    import subprocess
-
     # These could lead to audited files, which must never run.
     clean = {name: value for name, value in environment.items() if name not in ("LD_PRELOAD", "LD_AUDIT", "PYTHONPATH")}
-    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    command, process, reason = resolve_python(command, environment), None, None
+    command = resolve_python(command, environment)
     try:
-        process = subprocess.Popen([command, "-B", "-S", "-c", _QUESTION], env=clean, **streams)
+        child = Child([command, "-B", "-S", "-c", _QUESTION], clean)
     except OSError as error:
-        reason = error.strerror
-
-    def wait() -> Interpreter:
-        if process is None:
-            raise UsageError(f"cannot run the interpreter {command}: {reason}")
-        with process:
-            try:
-                return _parse_answer(command, environment, *process.communicate(timeout=seconds))
-            except subprocess.TimeoutExpired:
-                process.kill()
-                raise UsageError(f"the interpreter {command} did not answer within {seconds} seconds") from None
-
-    return wait
+        return partial(_refuse, f"cannot run the interpreter {command}: {error.strerror}")
+    return partial(_read_answer, child, command, environment, seconds)
 
 
-def _parse_answer(command: str, environment: Mapping[str, str], output: bytes, complaints: bytes) -> Interpreter:
+def _refuse(message: str) -> NoReturn:
+    raise UsageError(message)
+
+
+def _read_answer(child: Child, command: str, environment: Mapping[str, str], seconds: float) -> Interpreter:
+    status, output, complaints = child.finish(seconds)
+    if status is None:
+        raise UsageError(f"the interpreter {command} did not answer within {seconds} seconds")
     answer = os.fsdecode(output).partition(_MARK)[2].split("\0")
     if len(answer) < 2:
         said = redacted(complaints.decode(errors="replace"), environment).strip()
@@ -133,7 +128,7 @@ def guess_interpreter(system: System, home: str, named: str | None = None) -> In
     version = re.search(r"\d\.\d+t?", os.path.basename(files.real(executable))) if executable else None
     if executable and version:
         prefixes = filter(None, environment.get("EBPYTHONPREFIXES", "").split(":"))
-        path += [f"{files.in_image(each)}/lib/python{version[0]}/site-packages" for each in prefixes]
+        path += [f"{files.in_image(prefix)}/lib/python{version[0]}/site-packages" for prefix in prefixes]
         stated = len(path)
         prefix = os.path.dirname(os.path.dirname(executable))
         path += [f"{prefix}/lib/python{version[0]}/site-packages", f"{prefix}/lib/python3/dist-packages"]

@@ -66,16 +66,20 @@ def facts_of(text: bytes) -> SourceFacts | None:
 def facts_from(python: str | None, text: bytes) -> SourceFacts:
     """Has another interpreter parse the text. If that fails too, the file may do anything that a loader can."""
     import pickle
-    import subprocess
+    import tempfile
+
+    from ..children import Child
 
     home = os.path.abspath(f"{__file__}/../../../..")
     program = (
         f"import pickle, sys; sys.path.append({home!a}); from torchhooks.host.python.source import facts_of; "
         "sys.stdout.buffer.write(pickle.dumps(facts_of(sys.stdin.buffer.read()), 4))"
     )
-    with suppress(OSError, subprocess.SubprocessError, pickle.PickleError, EOFError):
+    with suppress(OSError, pickle.PickleError, EOFError), tempfile.TemporaryFile() as source:
+        source.write(text)
+        source.seek(0)
         command = [python, "-I", "-S", "-B", "-c", program] if python else []
-        facts = command and pickle.loads(subprocess.run(command, input=text, capture_output=True, timeout=60).stdout)
+        facts = command and pickle.loads(Child(command, None, stdin=source).finish(60).output)
         if isinstance(facts, SourceFacts):
             return facts
     return SourceFacts(loads=True, guards_loads=True, loads_globally=True, lists_files=True, is_parsed=False)
