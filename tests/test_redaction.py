@@ -8,6 +8,7 @@ from module_site import ModuleSite
 from torchhooks.host.redaction import redacted
 
 SECRET = "s3cr3tP4ssw0rdXy9"
+FOLDERS = {"PWD": "/x/build", "OLDPWD": "/x/source"}
 LEAKS = [
     "https://ann:{}@index.invalid/simple",
     "https://ann@uni.invalid:{}@index.invalid/simple",
@@ -31,6 +32,25 @@ LEAKS = [
     "AWS_SECRET_ACCESS_KEY={}",
     '{{"password": "{}"}}',
     "hf_{}",
+    "Command '['svn', '--password', '{}']' returned 1",
+    "('svn', b'--password', b'it\\'s {}')",
+    "['svn', '--password=two {}']",
+    '["curl", "-u", "ann:two {}"]',
+    '[\n  "twine",\n  "upload",\n  "-p",\n  "{}"\n]',
+    '"[\\"svn\\", \\"--password\\", \\"{}\\"]"',
+    "['sshpass', '-p', '{}', 'ssh']",
+    "['curl', '-H', 'X-API-Key:{}']",
+    "['cmake', '-DHUB_TOKEN:STRING=a&{}']",
+    "curl -uann:{} x",
+    "curl -fsSLu 'ann:{}' x",
+    "mysql -h db -p{}",
+    "cmake -DHUB_TOKEN:STRING={} ..",
+    "X-JFrog-Art-Api: {}",
+    "Ocp-Apim-Subscription-Key:{}",
+    "[('X-Auth-Key', '{}')]",
+    "MYSQL_PWD={} mysql",
+    "SSHPASS={} sshpass -e ssh",
+    "{{'SLURM_JWT': '{}'}}",
 ]
 
 
@@ -47,10 +67,21 @@ def test_each_kind_of_secret(leak):
         "https://files.invalid:8080/packages/ab/cd/0123456789abcdef0123456789abcdef/Torch2Tools-1.0.tar.gz a@b",
         "/x/hf_transfer.cpython-311-x86_64-linux-gnu.so, python -u train.py; mkdir -p build",
         "cannot read /etc/passwd in /apps/tokens",
+        "g++ -u _init -uns::start -Wl,-u,main -undefined dynamic_lookup -use_fast_math -Rpass=inline -unroll:4",
+        "['gcc', '-I/usr/include/mysql', '-pthread', '-o', 'login', '-pipe', '-u', 'main', '-DUSE_JWT=1']",
+        "cmake -DUSE_TOKEN:BOOL=ON -DWITH_JWT=OFF -DSIGNING_KEY:FILEPATH=/k",
+        "x-api.c:12:3: error: 'Token::Identifier' is private; ld: -unknown: bad option; apt-key: command not found",
+        "PWD=/x/build OLDPWD=/x/source; date -u +%H:%M:%S",
     ],
 )
 def test_what_is_no_secret(text):
-    assert redacted(text, {"TOKENIZERS_PATH": "/x/tokenizers", "SSH_KEY": "/etc/passwd"}) == text
+    assert redacted(text, {"TOKENIZERS_PATH": "/x/tokenizers", "SSH_KEY": "/etc/passwd", **FOLDERS}) == text
+
+
+@pytest.mark.parametrize("name", ["MYSQL_PWD", "SSHPASS", "SLURM_JWT", "PGPASSWORD", "DB_PW"])
+def test_the_value_of_a_secret_variable(name):
+    value = f"a\\{SECRET}"
+    assert redacted(f"{value} {[value]}", {name: value}) == "*** ['***']"
 
 
 def test_no_command_shows_one(lab, venv):
