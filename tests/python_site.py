@@ -2,9 +2,13 @@
 
 import sys
 import sysconfig
+from dataclasses import replace
 
-from lab import audit, defines, errors, run, runpath, write
+from lab import audit, defines, environment, errors, run, runpath, write
 from provision import call
+from torchhooks.auditing.reporting import report_on
+from torchhooks.auditing.request import Provenance, Request
+from torchhooks.settings.layers import Settings
 
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 OPENS = "import ctypes, os, sys\nhere = __path__[0]\n"
@@ -44,12 +48,24 @@ class PythonSite:
         self.module("torch/_C", "", c10, runpath("$ORIGIN/lib"))
         return c10
 
+    def record(self, name="p", requires=()):
+        """Makes all that is installed under this name a prebuilt wheel."""
+        files = [path.relative_to(self.folder) for path in self.folder.glob(f"{name}*/**/*") if path.is_file()]
+        folder = self.folder / f"{name}-1.0.dist-info"
+        write(folder / "RECORD", "".join(f"{path},,{(self.folder / path).stat().st_size}\n" for path in files))
+        write(folder / "WHEEL", "Tag: cp3-none-manylinux_2_28_x86_64\n")
+        write(folder / "METADATA", f"Name: {name}\n" + "".join(f"Requires-Dist: {line}\n" for line in requires))
+
     def runs(self, statement="import p", **variables):
         return run(self.python, "-B", "-c", statement, **variables).returncode == 0
 
     def audit(self, confirm=False, variables=None, settings=None, **options):
         config = write(self.lab.home / "settings.toml", settings) if settings else None
         return audit(self.prefix, variables, python=self.python, confirm=confirm, config=config, **options)
+
+    def in_a_build(self, provenance=Provenance.COMPILED, **options):
+        request = Request([str(self.prefix)], environment(), Settings(), str(self.python), confirm=True, **options)
+        return report_on({"": replace(request, provenance=provenance)}, Settings(), "easybuild")
 
     def codes(self, confirm=False, **options):
         return [finding.code for finding in errors(self.audit(confirm, **options))]

@@ -17,8 +17,10 @@ GUARD = "try:\n    {}\nexcept ImportError:\n    pass"
         GUARD.format("from . import fast"),
         GUARD.format("import p.fast").replace("ImportError", "(KeyError, OSError, Exception)"),
         GUARD.format("from .wrapper import *"),
-        "import contextlib, importlib\nwith contextlib.suppress(ImportError):\n    importlib.import_module('p.fast')",
         "def load():\n    from . import fast\n" + GUARD.format("load()"),
+        "from contextlib import *\ndef attempt(): return suppress(ImportError)\nwith attempt():\n    from . import fast",
+        "ERRORS = (ImportError,)\n" + GUARD.format("from . import fast").replace("ImportError", "ERRORS"),
+        "import importlib\nfor name in ['fast']:\n    try: importlib.import_module('p.' + name)\n    except: pass",
     ],
 )
 def test_a_guarded_module_is_a_warning_that_names_its_import(venv, source):
@@ -50,13 +52,10 @@ def test_a_guard_that_lets_the_failure_out_is_none(venv, source):
     [
         ("", False),
         ("import typing\nif typing.TYPE_CHECKING:\n    from . import mpi", False),
-        ("import sys\nif sys.platform == 'win32' or sys.platform.startswith('dar'):\n    from . import mpi", False),
-        ("if __name__ == '__main__':\n    from . import mpi", False),
+        ("import sys\nif sys.platform == 'win32':\n    from . import mpi", False),
         ("def later():\n    from . import mpi", False),
-        ("def start(n=1):\n    if n:\n        return\n    from . import mpi\nstart()", False),
         ("from .sub.deep import x", True),
-        ("import os\nif os.name != 'posix':\n    pass\nelif not False and __package__:\n    import p.mpi", True),
-        ("def start():\n    from . import mpi\nstart()", True),
+        ("if __package__ or '.' in __name__:\n    from . import mpi\nelse:\n    import mpi", True),
     ],
 )
 def test_a_wheels_module_whose_dependency_is_nowhere_counts_only_if_the_import_reaches_it(venv, source, is_reached):
@@ -64,6 +63,13 @@ def test_a_wheels_module_whose_dependency_is_nowhere_counts_only_if_the_import_r
     venv.module("p/core"), venv.package("p", f"from . import core\n{source}")
     write(venv.folder / "p/sub/deep.py", "from ..mpi import x")
     venv.assert_broken("missing-library") if is_reached else venv.assert_works()
+
+
+def test_an_import_that_the_source_does_not_make_certain_is_left_to_the_trial(venv):
+    source = venv.package("p", "def start():\n    from . import mpi\nstart()")
+    distribution(venv.folder, "p", "1", venv.module("p/mpi", uses("f"), venv.gone()), source)
+    assert not venv.runs() and verdicts(venv.audit()) == [("warning", "missing-library")]
+    assert venv.codes(confirm=True) == ["missing-library"]
 
 
 def test_the_same_module_built_from_source_is_an_error(venv):
@@ -142,12 +148,12 @@ def test_torchs_copy_serves_only_where_torch_is_imported(venv, before):
 
 
 @pytest.mark.parametrize("size", [0, 3, 3000])
-def test_a_module_that_is_cut_short_is_an_error_if_it_is_imported(venv, size):
+def test_a_module_that_is_cut_short_is_an_error(venv, size):
     os.truncate(venv.module("p/m"), size)
     venv.package("p", "from . import m")
     venv.assert_broken("unreadable-file")
     venv.package("p")
-    assert verdicts(venv.audit()) == [("warning", "unreadable-file")]
+    assert verdicts(venv.audit()) == [("error", "unreadable-file")]
 
 
 def test_a_module_that_is_only_built_for_another_python(venv):

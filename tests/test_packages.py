@@ -11,20 +11,12 @@ from lab import audit, defines, errors, run, runpath, uses, verdicts, write
 from python_site import OPENS, constructor
 
 
-def record(venv, name="p"):
-    """Makes all that is installed a prebuilt wheel."""
-    files = [path.relative_to(venv.folder) for path in venv.folder.glob(f"{name}*/**/*") if path.is_file()]
-    rows = "".join(f"{path},,{(venv.folder / path).stat().st_size}\n" for path in files)
-    write(venv.folder / f"{name}-1.0.dist-info/RECORD", rows)
-    write(venv.folder / f"{name}-1.0.dist-info/WHEEL", "Tag: cp3-none-manylinux_2_28_x86_64\n")
-
-
 @pytest.fixture
 def bundled(venv):
     """A wheel whose top level imports no binary."""
     library = venv.library("p.libs/libcore-1a2b.so", "char pad[99999] = {1};" + defines("f"))
     module = venv.module("p/core", uses("f"), library, runpath("$ORIGIN/../p.libs"))
-    venv.package("p"), write(venv.folder / "p/api.py", "from . import core\n"), record(venv)
+    venv.package("p"), write(venv.folder / "p/api.py", "from . import core\n"), venv.record()
     return {"library": library, "module": module}
 
 
@@ -44,7 +36,7 @@ def test_a_recorded_binary_that_is_cut_short_is_damage(venv, bundled, size):
 def test_files_that_a_site_removes_on_purpose_are_no_damage(venv, lab):
     bundled, unused = venv.library("p/libz9.so", defines("f")), venv.module("p/_selftest")
     venv.module("p/m", uses("f"), bundled, runpath(f"$ORIGIN:{lab.library('system/libz9.so', defines('f')).parent}"))
-    venv.package("p", "from . import m"), record(venv)
+    venv.package("p", "from . import m"), venv.record()
     bundled.unlink(), unused.unlink()
     venv.assert_works()
 
@@ -76,7 +68,7 @@ def test_a_symbol_from_the_module_that_is_imported_first(venv):
 
 def test_a_wheels_bridge_to_torch_is_quiet(venv):
     venv.module("p/_bridge", uses("aoti_torch_get_data_ptr"))
-    venv.package("p", "def view():\n    from . import _bridge"), record(venv)
+    venv.package("p", "def view():\n    from . import _bridge"), venv.record()
     assert venv.runs() and venv.audit().findings == venv.audit(confirm=True).findings == []
 
 

@@ -5,11 +5,9 @@ import os
 import pytest
 
 from cmake_project import Project
-from lab import cli, defines, distribution, environment, is_running, only_error, runpath, uses, verdicts, write
+from lab import cli, defines, distribution, is_running, only_error, runpath, uses, verdicts, write
 from python_site import OPENS, constructor
-from torchhooks.auditing.reporting import report_on
-from torchhooks.auditing.request import Provenance, Request
-from torchhooks.settings.layers import Settings
+from torchhooks.auditing.request import Provenance
 
 TLS = '__thread char block[8] __attribute__((tls_model("initial-exec"), aligned(128))); char *g() { return block; }'
 # A registry like torch's or protobuf's, which aborts at a second registration.
@@ -18,11 +16,6 @@ extern "C" void enrol() {
   static int count;
   if (count++) throw std::runtime_error("Only a single TORCH_LIBRARY can be used to register the namespace ops");
 }"""
-
-
-def in_a_build(venv, **options):
-    request = Request([str(venv.prefix)], environment(), Settings(), str(venv.python), confirm=True, **options)
-    return report_on({"": request}, Settings(), "easybuild")
 
 
 @pytest.mark.parametrize("source", ["from . import m", ""])
@@ -100,7 +93,7 @@ def test_a_module_that_its_own_wrapper_prepares_for(venv):
     venv.module("p/_m", uses("f"), venv.library("p/lib/libzq.so", defines("f")))
     venv.package("p")
     write(venv.folder / "p/m.py", "import ctypes, p\nctypes.CDLL(p.__path__[0] + '/lib/libzq.so')\nfrom . import _m")
-    assert venv.runs("import p.m") and in_a_build(venv, provenance=Provenance.COMPILED).findings == []
+    assert venv.runs("import p.m") and venv.in_a_build().findings == []
 
 
 def test_two_packages_that_clash(venv):
@@ -130,7 +123,7 @@ def test_two_builds_of_one_op_library_are_no_clash(venv):
             f"p/libops_{kind}.so", "void enrol(void);\n" + constructor("enrol()"), registry, runpath(registry.parent)
         )
     venv.package("p", OPENS + "ctypes.CDLL(here + '/libops_cpu.so')")
-    assert in_a_build(venv, provenance=Provenance.COMPILED).findings == []
+    assert venv.in_a_build().findings == []
 
 
 def test_an_illegal_instruction_fails_on_this_node(venv):
@@ -190,7 +183,7 @@ def test_a_build_stops_for_what_it_compiled_and_for_the_packages_own_import(venv
     files = venv.module("p/m", uses("ncclSend")), venv.package("p", source)
     if is_wheel:
         distribution(venv.folder, "p", "1", *files)
-    (finding,) = in_a_build(venv, provenance=origin).findings
+    (finding,) = venv.in_a_build(origin).findings
     assert (finding.severity, finding.code, finding.extra["evidence"]) == (severity, "underlinked", "seen")
     assert "fails import p" in finding.message
 
@@ -205,13 +198,13 @@ def test_a_build_stops_for_what_it_compiled_and_for_the_packages_own_import(venv
 def test_a_build_only_warns_of_a_package_that_refuses_to_start_here(venv, source, code):
     venv.module("p/m", code)
     venv.package("p", source)
-    assert [severity for severity, _ in verdicts(in_a_build(venv, provenance=Provenance.COMPILED))] == ["warning"]
+    assert [severity for severity, _ in verdicts(venv.in_a_build())] == ["warning"]
 
 
 def test_a_library_that_the_site_expects_only_on_its_nodes(venv):
     venv.module("p/m", uses("f"), venv.gone("libvendor.so.1"))
     venv.package("p", "from . import m")
-    assert in_a_build(venv, provenance=Provenance.COMPILED, may_be_absent=["libvendor.so.1"]).findings == []
+    assert venv.in_a_build(may_be_absent=["libvendor.so.1"]).findings == []
 
 
 def before_a_build(venv, **variables):

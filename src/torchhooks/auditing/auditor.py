@@ -1,7 +1,7 @@
 """`find_faults` is the one way to audit files: it loads them, runs every check, assigns roles and runs the trial."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,17 +9,20 @@ from ..binary.elf.dynamic import ElfFile
 from ..findings.fault import Fault, isolating_bugs, not_checked
 from ..findings.severity import Effect
 from ..host.files import failed_reads
+from .alternatives import with_spares
 from .attribution import attributed
 from .checks import all_checks
 from .checks.missing_library import may_be_met_later
-from .damage import RecordedFileGone, with_lost_files
+from .damage import with_lost_files
+from .file_facts import with_facts
 from .installation.checked_file import CheckedFile
 from .installation.installation import Installation
 from .installation.subject import Subject
 from .left_out import without_intended_gaps
 from .parallel import Share, in_forks, shares_of
+from .python_excuses import with_excuses
 from .request import Provenance, Request
-from .roles import with_roles
+from .requirements import unmet_requirements
 from .scan import read_installation
 from .subjects import Subjects, torch_subjects
 
@@ -35,31 +38,37 @@ class Audit(NamedTuple):
 def find_faults(request: Request) -> Audit:
     """Raises UsageError for a path or an interpreter that the user must correct."""
     with failed_reads() as unread:
-        installation, faults = read_installation(request)
-        files = [] if request.only_torch else [CheckedFile(fault.file, None, (fault,)) for fault in faults]
+        installation, files = read_installation(request)
+        if request.only_torch:
+            files = []
         if request.may_fork and not request.confirm:
-            answers = in_forks(partial(_judge_share, request, installation), shares_of(installation.audited))
-            faults = _judge(request, installation, files) + [fault for found, _ in answers for fault in found]
-            unread.update(each for _, failures in answers for each in failures.items())
+            faults = _judge(request, installation, files)
+            for found, failures in in_forks(
+                partial(_judge_share, request, installation), shares_of(installation.audited)
+            ):
+                faults += found
+                unread.update(failures)
         else:
             files += _check_all(request, installation, installation.audited)
             faults = _judge(request, installation, files)
-        with isolating_bugs("", faults):
-            faults = [
-                attributed(each, installation, None, request.package)
-                if isinstance(each.cause, RecordedFileGone)
-                else each
-                for each in with_lost_files(faults, installation)
-            ]
-    if request.provenance in (Provenance.COMPILED, Provenance.UNPACKED):
-        faults = [each for each in faults if not _is_a_warning_about_a_dependency(each, installation)]
-    faults = [each for fault in faults for each in without_intended_gaps(fault, request)] + unread_files(unread)
-    due = [each for each in faults if each.code not in request.postponed]
-    return Audit([each for each in due if not (request.is_interim and may_be_met_later(each))], installation, files)
+        if not (request.only_torch or request.failed_import or request.provenance is Provenance.DEPENDENCY):
+            with isolating_bugs("", faults):
+                faults = with_lost_files(faults, installation)
+                faults += unmet_requirements(installation)
+    faults = [part for fault in faults for part in without_intended_gaps(fault, request)] + unread_files(unread)
+    return Audit([fault for fault in faults if _is_due(fault, installation)], installation, files)
+
+
+def _is_due(fault: Fault, installation: Installation) -> bool:
+    """Whether this audit reports the fault, and not a later one, or that of a dependency's own build."""
+    request = installation.request
+    if fault.code in request.postponed or (request.is_interim and may_be_met_later(fault)):
+        return False
+    is_installing = request.provenance in (Provenance.COMPILED, Provenance.UNPACKED)
+    return not (is_installing and _is_a_warning_about_a_dependency(fault, installation))
 
 
 def _is_a_warning_about_a_dependency(fault: Fault, installation: Installation) -> bool:
-    """A build does not repeat these: the dependency's own build reported them."""
     is_outside = fault.user and installation.files.elf(fault.file) not in installation.path_of
     return bool(is_outside) and fault.effect is Effect.RISK and fault.code != "duplicate-runtime"
 
@@ -70,7 +79,11 @@ def unread_files(reasons: Mapping[str, str]) -> list[Fault]:
 
 def _judge(request: Request, installation: Installation, files: list[CheckedFile]) -> list[Fault]:
     tried = _run_trial(request, installation, files)
-    return [fault for each in tried for fault in _attributed(request, installation, each)]
+    return [
+        fault
+        for each in tried
+        for fault in _attributed(request, installation, _isolated(with_facts, installation, each))
+    ]
 
 
 def _judge_share(request: Request, installation: Installation, share: Share) -> tuple[list[Fault], dict[str, str]]:
@@ -100,7 +113,7 @@ def _check(installation: Installation, subject: Subject) -> CheckedFile:
 
 
 def _run_trial(request: Request, installation: Installation, files: list[CheckedFile]) -> list[CheckedFile]:
-    files = with_roles(installation, files)
+    files = with_spares(installation, [_isolated(with_excuses, installation, checked) for checked in files])
     if not (request.confirm or request.failed_import):
         return files
     from .trial.confirmation import Confirmation  # a plain audit starts faster without it
@@ -108,10 +121,19 @@ def _run_trial(request: Request, installation: Installation, files: list[Checked
     return Confirmation(request, installation, partial(_check, installation)).confirm(files)
 
 
+def _isolated(
+    step: Callable[[Installation, CheckedFile], CheckedFile], installation: Installation, checked: CheckedFile
+) -> CheckedFile:
+    bugs: list[Fault] = []
+    with isolating_bugs(checked.path, bugs):
+        return step(installation, checked)
+    return checked._replace(faults=(*checked.faults, *bugs))
+
+
 def _attributed(request: Request, installation: Installation, checked: CheckedFile) -> list[Fault]:
     done: list[Fault] = []
     for fault in checked.faults:
-        log.debug("%s: %s, because of %r; the file's role is %s", fault.file, fault.code, fault.cause, fault.role.value)
+        log.debug("%s: %s, because of %r", fault.file, fault.code, fault.cause)
         with isolating_bugs(fault.file, done):
             fault = attributed(fault, installation, checked.subject, request.package)
         done.append(fault)

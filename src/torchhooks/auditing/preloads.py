@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 
+from ..binary.elf.symbols import Reference
 from ..binary.loader.process import Process
 from ..binary.loader.search import Absent, Loaded
 from ..host.python.modules import tag_version
@@ -83,15 +84,18 @@ class Preloads:
         if package is None:
             return
         if undefined and package.loads_globally:
-            for path in [*package.libraries, *self._in_prefix(package)]:
-                if path in package.libraries or package.names_library(path):
-                    file = self.files.elf(path)
-                    if file and file.symbols.satisfied(undefined) and package.may_open(path):
-                        yield path, True
+            yield from ((path, True) for path in self._defining(package, undefined))
         for name in absent:
             yield from ((path, package.loads_globally) for path in self._loaded_by(package, name))
             outside = self._copies_outside(package, name, subject.file.machine)
             yield from ((path, package.loads_globally) for path in outside if package.names_library(name))
+
+    def _defining(self, package: Package, references: list[Reference]) -> Iterator[str]:
+        """Yields the libraries that the package may open, and that define some of these symbols."""
+        for path in [*package.libraries, *filter(package.names_library, self._in_prefix(package))]:
+            file = self.files.elf(path)
+            if file and file.symbols.satisfied(references) and package.may_open(path):
+                yield path
 
     def _in_prefix(self, package: Package) -> list[str]:
         prefix = os.path.normpath(f"{package.folder}/../../../..")  # above lib/pythonX.Y/site-packages

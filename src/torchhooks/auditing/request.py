@@ -37,9 +37,7 @@ class Request:
     device_sources: Sequence[str] = ()  # given for a GPU build, to catch one that skipped them
     may_skip_kernels: bool = False  # the device sources may be an option that is off
     source: str | None = None  # the unpacked source of the audited files, if there is only one
-    left_out: Callable[[str], Sequence[str]] = field(
-        default_factory=lambda: lambda _: ()
-    )  # the GPUs that a file lacks on purpose
+    left_out: Callable[[str], Sequence[str]] | None = None  # gives the GPUs that a file lacks on purpose
     root: str | None = None
     files: Files | None = None  # replaces `root` where several audits share what they have read
     asks_python: bool = True  # if False, `python` is not run and its sys.path is inferred from the directory layout
@@ -64,6 +62,9 @@ class Request:
     @property
     def is_in_a_build(self) -> bool:
         return self.provenance is not Provenance.INSTALLED
+
+    def selects(self, path: str) -> bool:
+        return self.only is None or self.only(path)
 
     def tell_progress(self, stage: str, done: int, total: int) -> None:
         if self.progress and os.getpid() == self.process:  # forks stay silent

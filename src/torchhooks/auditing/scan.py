@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
 
 from ..binary.elf.dynamic import ElfFile
 from ..binary.loader.files import Files, Unusable
 from ..binary.loader.process import System
 from ..errors import UsageError
 from ..findings.fault import Fault, isolating_bugs, not_checked
-from ..findings.severity import Role
-from ..host.files import is_within, read_bytes
+from ..host.files import is_within
 from ..host.python.interpreter import Interpreter, guess_interpreter, start_asking
-from ..host.python.modules import has_module_name, is_tagged_as_module
-from .checks.unreadable import unreadable
+from .damage import judge_unusable
+from .installation.checked_file import CheckedFile
 from .installation.families import Families
 from .installation.installation import Installation
 from .installation.openers import Openers
@@ -39,20 +37,21 @@ def locate(files: Files, path: str) -> str:
     raise UsageError(f"cannot read {path}: {reason}")
 
 
-def read_installation(request: Request) -> tuple[Installation, list[Fault]]:
-    """Returns the installation, and a fault for each file or directory that cannot be read."""
+def read_installation(request: Request) -> tuple[Installation, list[CheckedFile]]:
+    """Returns the installation, and each file or directory that cannot be read, with its fault."""
     if request.root and not os.path.isdir(request.root):
         raise UsageError(f"the system image {request.root} is not a directory")
     files = request.files or Files(request.root)
-    is_asked = request.asks_python and not files.root  # nothing of a system image is run
-    seconds = request.settings.trial_seconds
-    answer = start_asking(request.python, request.environment, seconds) if request.python and is_asked else None
-    inventory = Inventory(files.real)
+    answer = None
+    if request.python and request.asks_python and not files.root:  # nothing of a system image is run
+        answer = start_asking(request.python, request.environment, request.settings.trial_seconds)
     tops = [locate(files, path) for path in request.paths]
-    named = [path for path in tops if not os.path.isdir(files.openable(path))]
+    inventory, named = Inventory(files.real), []
     for top in tops:
-        if top not in named:
+        if os.path.isdir(files.openable(top)):
             inventory.add_tree(files.real(top) if files.root else top)
+        else:
+            named.append(top)
     present, unusable, faults = _read_files(request, files, inventory, named)
     system = System(files, request.environment, request.sysroot)
     log.debug("%d of %d files opened below %s are ELF", len(present), len(inventory.files) + len(named), tops)
@@ -63,28 +62,29 @@ def read_installation(request: Request) -> tuple[Installation, list[Fault]]:
         Families(request.settings.families),
         Openers(request.settings.opens),
         present,
-        {path: file for path, file in present.items() if request.only is None or request.only(path)},
+        {path: file for path, file in present.items() if request.selects(path)},
         interpreter=_interpreter(request, system, answer, faults),
         named=frozenset(() if request.provenance is Provenance.DEPENDENCY else named),
         trees=inventory.trees,
         import_folders=sorted(inventory.import_folders),
         search=[os.path.abspath(folder) for folder in request.search],
         build_folders=build_folders,
-        kept_folders=[
-            top
-            for top in map(files.real, tops)
-            if not any(is_within(each, top) and each != top for each in build_folders)
-        ],
+        kept_folders=[top for top in map(files.real, tops) if not _holds_any(top, build_folders)],
         any_gpus=frozenset(map(files.real, request.any_gpus)),
         # Sources that are installed too are compiled at run time.
         device_sources=[
             path for path in request.device_sources if os.path.basename(path) not in inventory.device_sources
         ],
     )
+    found = []
     for path, file in unusable.items():
         with isolating_bugs(path, faults):
-            faults += _faults_of_unusable(installation, path, file)
-    return installation, faults
+            found += judge_unusable(installation, path, file)
+    return installation, [*(CheckedFile(fault.file, None, (fault,)) for fault in faults), *found]
+
+
+def _holds_any(top: str, folders: list[str]) -> bool:
+    return any(is_within(folder, top) and folder != top for folder in folders)
 
 
 def _interpreter(
@@ -115,26 +115,6 @@ def _read_files(
             if isinstance(file, ElfFile) and not (path in links and file in seen):
                 present[path] = file
                 seen.add(file)
-            elif isinstance(file, Unusable) and (request.only is None or request.only(path)):
+            elif isinstance(file, Unusable) and request.selects(path):
                 unusable[path] = file
     return present, unusable, faults
-
-
-def _faults_of_unusable(installation: Installation, path: str, file: Unusable) -> Iterator[Fault]:
-    folder, name = os.path.split(path)
-    # Linker scripts are named lib*.so too.
-    is_a_module = is_tagged_as_module(path) or (has_module_name(path) and not name.startswith("lib"))
-    is_damaged = file.kind == "damaged" or (file.kind == "not-elf" and is_a_module and not os.path.islink(path))
-    if file.kind == "not-elf" and ".so" in name and (owner := installation.distributions.owning(path)):
-        is_damaged |= len(read_bytes(path, 4)) < 4 <= (owner.recorded_size(path) or 0)  # cut short inside its mark
-    if file.kind in ("denied", "too-large"):
-        yield unreadable(installation.files, path)
-    elif is_damaged or (file.kind != "not-elf" and is_tagged_as_module(path) and installation.usage.is_imported(path)):
-        is_recorded = is_damaged and ".so" in name and installation.distributions.owning(path)
-        is_imported = has_module_name(path) and installation.usage.is_imported(path)
-        is_required = path in installation.named or is_recorded or is_imported or folder.endswith("/bin")
-        yield replace(unreadable(installation.files, path), role=Role.REQUIRED if is_required else Role.UNKNOWN)
-    elif file.kind == "foreign" and (".so" in name or folder.endswith("/bin")):
-        yield installation.foreign_file(path, "a machine that torchhooks does not model")
-    elif path in installation.named:
-        yield not_checked("not_a_binary", file.reason, path)

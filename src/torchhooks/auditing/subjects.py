@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..binary.elf.dynamic import ElfFile
 from ..binary.loader.binding import absent_versions
@@ -15,6 +15,7 @@ from ..host.files import is_within
 from ..host.python.interpreter import SITE_FOLDER
 from ..host.python.modules import is_module
 from ..host.python.process import PythonProcess
+from ..host.python.source import Certainty
 from ..knowledge import table
 from .checks.program_loader import has_loader, is_static
 from .installation.families import link_name
@@ -48,37 +49,43 @@ class Subjects:
         yield from (Subject(path, file) for path, file in left.items())
 
     def _loaded(self, files: Mapping[str, ElfFile], bugs: list[Fault]) -> Iterator[Subject]:
-        def opened(path: str) -> Subject | None:
-            with isolating_bugs(path, bugs):
-                return self.open(path, files[path])
-            return None
+        def opened(paths: Iterable[str]) -> Iterator[Subject]:
+            for path in paths:
+                subject = None
+                with isolating_bugs(path, bugs):
+                    subject = self.open(path, files[path])
+                if subject:
+                    yield subject
 
-        libraries, first, waiting = {}, [], []
+        entries, libraries = self._entries_and_libraries(files, bugs)
+        waiting = []
+        for subject in opened(entries):
+            if any(map(absent_needs, subject.objects)):
+                waiting.append(subject.path)  # a sibling module may load what it lacks
+            else:
+                yield self._mark_judged(subject)
+        yield from map(self._mark_judged, opened(waiting))
+        while libraries := {path: file for path, file in libraries.items() if file not in self.judged}:
+            tops = _linked_by_none(libraries)
+            libraries = {path: file for path, file in libraries.items() if path not in tops}
+            yield from map(self._mark_judged, opened(tops))
+        for python in self._needs_torch:  # what links torch cannot work unless `import torch` does
+            yield from (subject for subject in torch_subjects(python) if subject.file not in self.judged)
+
+    def _entries_and_libraries(
+        self, files: Mapping[str, ElfFile], bugs: list[Fault]
+    ) -> tuple[list[str], dict[str, ElfFile]]:
+        """Returns the programs and modules, and then the libraries. What this system cannot load is in neither."""
+        entries, libraries = [], {}
         for path, file in files.items():
             with isolating_bugs(path, bugs):
                 if is_static(file) or not has_loader(self.system, file):
                     continue
                 if file.is_program or is_module(path, file):
-                    first.append(path)
+                    entries.append(path)
                 elif path in self.named or not self._is_left_to_its_opener(path):
                     libraries[path] = file
-        for subject in filter(None, map(opened, first)):
-            if any(map(absent_needs, subject.objects)):
-                waiting.append(subject.path)  # a sibling module may load what it lacks
-            else:
-                yield self._mark_judged(subject)
-        yield from map(self._mark_judged, filter(None, map(opened, waiting)))
-        while libraries := {path: file for path, file in libraries.items() if file not in self.judged}:
-            wanted = {name for file in libraries.values() for name in file.needed if name != file.soname}
-            tops = [
-                path for path, file in libraries.items() if wanted.isdisjoint((file.soname, os.path.basename(path)))
-            ]
-            for path in tops or list(libraries)[:1]:
-                del libraries[path]
-                if subject_of_library := opened(path):
-                    yield self._mark_judged(subject_of_library)
-        for python in self._needs_torch:  # what links torch cannot work unless `import torch` does
-            yield from (subject for subject in torch_subjects(python) if subject.file not in self.judged)
+        return entries, libraries
 
     def _is_left_to_its_opener(self, path: str) -> bool:
         """Whether this is a sublibrary, as cuDNN has. It is checked through its opener, which may never load it."""
@@ -91,6 +98,8 @@ class Subjects:
 
     def _mark_judged(self, subject: Subject) -> Subject:
         log.debug("%s is judged as: %s", subject.path, subject.kind.value)
+        if subject.file.is_program and SITE_FOLDER.match(subject.path):
+            return subject  # it may be a stray test, which must not speak for its package's libraries
         for loaded in subject.objects:
             # A fault that is excused in an optional plugin is not excused in an op library that it loads.
             if subject.must_load or not (links_torch(loaded.file) or loaded.path in self.named):
@@ -147,7 +156,9 @@ class Subjects:
         if (lacking or is_displaced) and self._try_load(python.after_torch, path, kind)[1] != lacking:
             if lacking and package.imports_top_level("torch"):  # perhaps only in the module that imports the file
                 return True
-            return self.installation.usage.imports_torch(path, python.interpreter.path, torch_folder)
+            certainty = self.installation.usage.imports_torch(path, python.interpreter.path, torch_folder)
+            # A possible import of torch may excuse a fault, but only a certain one may cause a fault.
+            return certainty is not None if lacking else certainty is Certainty.CERTAIN
         if any(each.stage != STARTUP and _may_clash_with_torch(each) for each in objects):
             start = f"{self.packages.import_folder(path)}/{name.replace('.', '/')}/__init__.py"
             found = self.packages.sources.holding([start], "torch")
@@ -164,6 +175,13 @@ class Subjects:
             lacking.update(absent_needs(each), subject.unresolved(self.installation.binder, each))
             lacking.update(absent.version for absent in absent_versions(each) if each.stage != STARTUP)
         return subject.objects, lacking
+
+
+def _linked_by_none(libraries: Mapping[str, ElfFile]) -> dict[str, None]:
+    """Returns the libraries that none of the others links, or the first if they all link each other."""
+    wanted = {name for file in libraries.values() for name in file.needed if name != file.soname}
+    tops = [path for path, file in libraries.items() if wanted.isdisjoint((file.soname, os.path.basename(path)))]
+    return dict.fromkeys(tops or list(libraries)[:1])
 
 
 def _is_displaced(loaded: Loaded, python: PythonProcess) -> bool:

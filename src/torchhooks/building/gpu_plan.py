@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ..findings.fault import Fault
-from ..findings.severity import Role
 from ..gpu.interface import Gpu
 
 
@@ -29,7 +28,7 @@ class GpuPlan:
 
     @property
     def faults_at_start(self) -> list[Fault]:
-        return [replace(each, role=Role.UNKNOWN) if each in self.pending else each for each in self.faults]
+        return [each.as_a_risk() if each in self.pending else each for each in self.faults]
 
 
 def filled(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:

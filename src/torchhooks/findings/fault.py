@@ -1,15 +1,18 @@
 """A fault is one piece of evidence about one file, before any waiving, grouping or wording."""
 
+from __future__ import annotations
+
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from ..host.redaction import redacted
 from ..knowledge import cause_row, messages
 from .remedy import Advice, Remedy
-from .severity import ERROR, Effect, Grade, Occasion, Role, severity_of
+from .roles import FileFacts, rule_for
+from .severity import ERROR, FAILURES, Effect, Grade, Occasion, Role, severity_of
 
 
 class Cause(Protocol):
@@ -29,7 +32,8 @@ class Fault:
     # Values for the messages; they never split a finding. "rows" are further details, and "keys" go into the JSON.
     facts: Mapping[str, Any] = field(default_factory=dict)
     grade: Grade = Grade.DERIVED
-    role: Role = Role.REQUIRED
+    about: FileFacts | None = None  # what is known of the file that cannot load, from which its role follows
+    is_only_a_risk: bool = False  # it was seen, but the work went on, or it may not happen where the software is used
     is_opened_later: bool = False  # the file is opened at first use, so an import does not meet the fault
     # The audit fills in the rest: how the file is reached, and which package it belongs to.
     fails: str = ""  # what a user would do to meet the fault, such as "import p.fast"
@@ -54,8 +58,24 @@ class Fault:
             return Effect.RISK
         return Effect.FAILS_LATER if self.is_opened_later and effect is Effect.PREVENTS_LOADING else effect
 
+    @property
+    def role(self) -> Role:
+        return rule_for(self.about).role if self.about else Role.REQUIRED
+
+    def knowing(self, **facts: bool) -> Fault:
+        """Returns the fault with more that is known of its file."""
+        return replace(self, about=replace(self.about or FileFacts(), **facts))
+
+    def as_the_cause(self) -> Fault:
+        """Returns the fault as the cause of a failure that really happened."""
+        return replace(self.knowing(broke_a_use=True), grade=Grade.SEEN, is_only_a_risk=False)
+
+    def as_a_risk(self) -> Fault:
+        return replace(self, is_only_a_risk=True)
+
     def severity_on(self, occasion: Occasion) -> str:
-        return severity_of(self.effect, self.grade, self.role, occasion)
+        effect = Effect.RISK if self.is_only_a_risk and self.effect in FAILURES else self.effect
+        return severity_of(effect, self.grade, self.role, occasion)
 
     @property
     def is_failure(self) -> bool:

@@ -11,8 +11,12 @@ class Effect(Enum):
     PREVENTS_LOADING = "prevents-loading"  # so a real load confirms the fault or clears it
     FAILS_LATER = "fails-later"  # in the build, in use, or on another node
     RISK = "risk"
+    HARMLESS = "harmless"  # worth a note, since nobody needs to act on it
     UNCHECKED = "unchecked"  # torchhooks tried to look and could not
     SKIPPED = "skipped"  # what the check needs is not available on this node
+
+
+FAILURES = (Effect.PREVENTS_LOADING, Effect.FAILS_LATER)
 
 
 class Grade(Enum):
@@ -24,10 +28,10 @@ class Grade(Enum):
 
 
 class Role(Enum):
-    """Whether the software needs the faulty file."""
+    """Whether the software needs the faulty file. roles.py decides that."""
 
     REQUIRED = "required"
-    UNKNOWN = "unknown"  # the software may do without the file, or its Python code may make the file load
+    UNKNOWN = "unknown"  # the software may do without the file
     OPTIONAL = "optional"
 
 
@@ -42,7 +46,7 @@ def severity_of(effect: Effect, grade: Grade, role: Role, occasion: Occasion) ->
         return SKIPPED
     if effect is Effect.UNCHECKED:  # a build that may be sound goes on, but a question must not get "yes"
         return ERROR if occasion is Occasion.COMMAND else WARNING
-    if role is Role.OPTIONAL:
+    if role is Role.OPTIONAL or effect is Effect.HARMLESS:
         return NOTE
     if effect is Effect.RISK or grade is Grade.GUESSED or role is Role.UNKNOWN:
         return WARNING

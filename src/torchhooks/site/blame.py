@@ -5,14 +5,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..auditing.checks.missing_library import OutOfReach
-from ..auditing.installation.families import link_name
+from ..auditing.installation.families import COMPILER_RUNTIMES, link_name
 from ..findings.fault import Fault, NotChecked
 from ..host.files import folders_above
 from .inspection import Inspection, NoInstallation, NoInterpreter
 from .module import Module, bare_name
 
 # All their symbols have versions and none is ever dropped. A program in their language links them anyway.
-COMPILER_RUNTIMES = ("gcc_s", "stdc++", "gfortran", "gomp")
+
 _UNTOUCHED_SINCE = 3600 * 10**9
 
 

@@ -20,7 +20,6 @@ from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
 from ..findings.fault import Fault, not_checked, our_bug
 from ..findings.report import REPORT_NAME
-from ..findings.severity import Role
 from ..findings.waivers import Waiver
 from ..gpu.interface import Coverage, Gpu
 from ..host.files import failed_reads, read_text
@@ -179,8 +178,8 @@ def _script_faults(module: Module, files: Files) -> Iterator[Fault]:
         interpreter = next(iter(first_line.split()), "")
         if interpreter.startswith("/") and files.read(files.in_image(interpreter)) is None:
             is_main = module.is_named(link_name(script)) or len(files.names(os.path.dirname(script)) or ()) == 1
-            role = Role.REQUIRED if is_main else Role.UNKNOWN
-            yield Fault("missing-dependency", NoInterpreter(interpreter), file=script, library=interpreter, role=role)
+            fault = Fault("missing-dependency", NoInterpreter(interpreter), file=script, library=interpreter)
+            yield fault.knowing(is_named=is_main)
 
 
 def _coverages(installation: Installation, paths: Sequence[str]) -> dict[str, Coverage]:

@@ -12,7 +12,6 @@ from ..binary.elf.source import ElfError
 from ..binary.loader.files import Files
 from ..building.description import SYSTEM_PREFIXES
 from ..findings.fault import Fault, not_checked
-from ..findings.severity import Role
 from ..gpu.vendors import VENDORS, parse_gpus, read_coverage, spell
 from ..host.python.torch import Torch
 from .recipe import first_named
@@ -79,8 +78,10 @@ def _check_torch(torch: Torch, external: Any, user: Any, name: str) -> Iterator[
         switch, targets = _VARIANTS[vendor.back_end]
         if external.satisfies(f"+{switch}") and vendor.back_end not in torch.back_ends:
             # A package that is not built for the GPU works all the same.
-            role = Role.REQUIRED if user.satisfies(f"+{switch}") else Role.UNKNOWN
-            yield Fault("cpu-only-build", ExternalLacksBackEnd(name, switch), file=torch.folder, role=role)
+            is_only_a_risk = not user.satisfies(f"+{switch}")
+            yield Fault(
+                "cpu-only-build", ExternalLacksBackEnd(name, switch), file=torch.folder, is_only_a_risk=is_only_a_risk
+            )
         elif vendor.back_end in torch.back_ends and targets in external.variants:
             gpus = parse_gpus(vendor.setting, first_named(external.variants[targets].value))
             library = f"{torch.folder}/lib/libtorch_{vendor.back_end}.so"

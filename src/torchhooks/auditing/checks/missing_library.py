@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from ...binary.elf.dynamic import ElfFile
+from ...binary.elf.source import ElfError, Source
+from ...binary.elf.strings import first_matching
 from ...binary.loader.process import STARTUP
 from ...binary.loader.search import Loaded, ancestry
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import AddDependency, AddRunPath, MakeRunDependency, PackageName, PrependLibraryPath, Remedy
-from ...findings.severity import Role
+from ...findings.severity import Grade
 from ...host.python.interpreter import SITE_FOLDER
+from ...host.python.process import IMPORT_TORCH
+from ..installation.families import link_name
 from ..installation.installation import Installation, module_of
-from ..installation.subject import Kind, Subject, absent_needs
+from ..installation.subject import Kind, Subject, absent_needs, is_placed_as_library
 from .torch_back_end import other_back_end
 
+HOST, SIBLING = "a host that opens it by name", "another library of its wheel, which links it"
 log = logging.getLogger(__name__)
 
 
@@ -51,44 +59,84 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
 
 
 def _fault(installation: Installation, subject: Subject, loaded: Loaded, name: str) -> Fault:
+    copies = _copies(installation, subject, loaded, name)
+    # The installation's own copy is the one that was meant, even if it has a fault of its own.
+    beside = [path for path in copies if os.path.dirname(path) == os.path.dirname(os.path.normpath(loaded.path))]
+    usable = (path for path in copies if installation.would_load(path, subject))
+    own = (path for path in copies if installation.files.elf(path) in installation.path_of)
+    if found := next(itertools.chain(beside, usable, own), None):
+        return _out_of_reach(installation, subject, loaded, name, found)
     fault = partial(Fault, "missing-library", file=loaded.path, library=name)
-    copies = [] if subject.kind is Kind.PLUGIN else list(_copies(installation, subject, loaded, name))
-    found = next((path for path in copies if installation.would_load(path, subject)), None)
-    # Python packages carry test programs and tools that no import runs.
-    is_helper = subject.kind is Kind.PROGRAM and SITE_FOLDER.match(subject.path)
-    if (is_helper or not subject.must_load) and not found:
+    if _may_be_optional(installation, subject):
         log.debug("%s lacks %s, which is not found; nothing links the file, so it may be optional", loaded.path, name)
-        return fault(OptionalNeeds(), role=Role.UNKNOWN)
+        return fault(OptionalNeeds(), grade=Grade.GUESSED)
     family = installation.families.of_library(name)
-    package = family.package_name if family else None
-    if found:
-        folder = os.path.dirname(found)
-        holder = next((each.path for each in ancestry(loaded) if folder in _run_path(subject, each)), "")
-        remedies = _remedies_for(installation, loaded, found, package)
-        return fault(OutOfReach(folder), remedies, facts={"found": found, "holder": holder})
-    is_torchs = family and family.name == "torch" and subject.root.stage != STARTUP
-    facts = {"torch_library": name if is_torchs else "", "unusable": copies}
-    cause = NotFound(package.easybuild or package.name if package else name)
-    provider = package and package._replace(name=cause.name)
-    return fault(cause, (AddDependency((name,), provider),), facts=facts)
+    is_torchs_own = (
+        os.path.isfile(f"{os.path.dirname(loaded.path)}/libtorch_global_deps.so") or loaded.stage == IMPORT_TORCH
+    )
+    needs_torch = family and family.is_torch and subject.root.stage != STARTUP and not is_torchs_own
+    facts = {"torch_library": name if needs_torch else "", "unusable": copies}
+    if family is None:
+        return fault(NotFound(name), (AddDependency((name,)),), facts=facts)
+    package = family.package_name._replace(name=family.package_name.easybuild or family.name)
+    return fault(NotFound(package.name), (AddDependency((name,), package),), facts=facts)
+
+
+def _may_be_optional(installation: Installation, subject: Subject) -> bool:
+    """Whether this may be a plugin, or one of the test programs and tools that Python packages carry."""
+    if subject.kind is Kind.PROGRAM:
+        return bool(SITE_FOLDER.match(subject.path))
+    if subject.must_load:
+        return False
+    return not (installation.is_compiled_here(subject.path) and is_placed_as_library(subject.path))
+
+
+def _out_of_reach(installation: Installation, subject: Subject, loaded: Loaded, name: str, found: str) -> Fault:
+    folder, family = os.path.dirname(found), installation.families.of_library(name)
+    holder = next((user.path for user in ancestry(loaded) if folder in _run_path(subject, user)), "")
+    remedies = _remedies_for(installation, loaded, found, family.package_name if family else None)
+    opener = "" if subject.must_load else _possible_opener(installation, subject, found)
+    facts = {"found": found, "holder": holder, "opener": opener}
+    grade = Grade.GUESSED if opener else Grade.DERIVED
+    return Fault("missing-library", OutOfReach(folder), remedies, loaded.path, (), name, facts, grade)
+
+
+def _possible_opener(installation: Installation, subject: Subject, library: str) -> str:
+    """Returns what may load the library before the subject, as Java does libjvm.so: HOST, SIBLING or nothing."""
+    wheel, files = installation.prebuilt_wheel(subject.path), installation.files
+    if not (wheel and wheel.installed(library)):
+        is_in_the_tree = files.elf(library) in installation.path_of
+        return HOST if subject.kind is Kind.PLUGIN or (is_in_the_tree and installation.hosts.use_dlopen) else ""
+    package, name = installation.packages.holding(subject.path), os.path.basename(library)
+    if package and package.may_open(library):
+        return HOST
+    involved = {files.elf(library), *(loaded.file for loaded in subject.objects)}
+    others = {path: file for path in wheel.libraries if (file := files.elf(path)) and file not in involved}
+    for path, file in others.items():
+        if any(reference.name == b"dlopen" for reference in file.references):
+            with suppress(OSError, ElfError), Source(files.openable(path)) as source:
+                if first_matching(source, f"{link_name(name)}*"):
+                    return HOST
+    return SIBLING if any(name in file.needed for file in others.values()) else ""
 
 
 def _run_path(subject: Subject, loaded: Loaded) -> list[str]:
     return [os.path.normpath(folder) for folder in subject.process.search.run_path(loaded)]
 
 
-def _copies(installation: Installation, subject: Subject, loaded: Loaded, name: str) -> Iterator[str]:
-    files = installation.files
-    for each in ancestry(loaded):
-        for folder in _run_path(subject, each):
-            file = files.elf(os.path.join(folder, name))
-            if file and file.machine == loaded.file.machine:
-                yield os.path.join(folder, name)
-    # A host in the tree may open the tree's copy by its path first, as Java does with libjvm.so.
-    host_may_open = not subject.must_load and installation.hosts.use_dlopen
-    for path in installation.catalog.copies(name, loaded.file.machine, deep=subject.must_load):
-        if not (host_may_open and files.elf(path) in installation.path_of):
-            yield path
+def _copies(installation: Installation, subject: Subject, loaded: Loaded, name: str) -> list[str]:
+    """Returns one path for each file of this name, nearest first."""
+    files, machine = installation.files, loaded.file.machine
+    folders = [
+        os.path.dirname(loaded.path),
+        *(folder for user in ancestry(loaded) for folder in _run_path(subject, user)),
+    ]
+    paths = [os.path.normpath(f"{folder}/{name}") for folder in folders]
+    by_file: dict[ElfFile, str] = {}
+    for path in [*paths, *installation.catalog.copies(name, machine, deep=subject.must_load)]:
+        if (file := files.elf(path)) and file.machine == machine:
+            by_file.setdefault(file, path)
+    return list(by_file.values())
 
 
 def _remedies_for(
@@ -96,7 +144,7 @@ def _remedies_for(
 ) -> tuple[Remedy, ...]:
     folder = os.path.dirname(found)
     if installation.files.elf(found) in installation.path_of:
-        relative = "$ORIGIN/" + os.path.relpath(folder, os.path.dirname(loaded.path))
+        relative = f"$ORIGIN/{os.path.relpath(folder, os.path.dirname(loaded.path))}".removesuffix("/.")
         return AddRunPath((relative if loaded.file in installation.path_of else folder,)), PrependLibraryPath(folder)
     module = module_of(found, installation.environment)
     if module or package is None:

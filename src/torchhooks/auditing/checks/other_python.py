@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...findings.fault import Fault
 from ...findings.remedy import Advice
-from ...findings.severity import Role
+from ...findings.severity import Grade
 from ...host.python.modules import has_module_name, module_files, stem_of, tag_version
 from ..installation.installation import Installation
 from ..installation.subject import Subject
@@ -42,5 +42,5 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
         return
     if not has_a_fitting_twin(installation, subject):
         cause = OtherPython(tag_version(path), python_version_for(subject))
-        role = Role.REQUIRED if installation.usage.is_imported(path) else Role.UNKNOWN
-        yield Fault("abi-mismatch", cause, (Advice(rebuilds=True),), path, library="Python", role=role)
+        grade = Grade.DERIVED if installation.usage.is_imported(path) else Grade.GUESSED  # it may be a leftover
+        yield Fault("abi-mismatch", cause, (Advice(rebuilds=True),), path, library="Python", grade=grade)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...binary.elf.dynamic import ElfFile
 from ...binary.loader.process import System
 from ...findings.fault import Fault
-from ...findings.severity import Role
+from ...findings.severity import Grade
 from ..installation.installation import Installation
 from ..installation.subject import Subject
 
@@ -32,7 +32,7 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
         # Packages ship helpers for other systems, such as musl's, beside their own.
         is_meant = path in installation.named or os.path.dirname(path).endswith("/bin")
         name = os.path.basename(file.interpreter)
-        role = Role.REQUIRED if is_meant else Role.UNKNOWN
-        yield Fault("missing-library", LoaderNotFound(file.interpreter), file=path, library=name, role=role)
+        grade = Grade.DERIVED if is_meant else Grade.GUESSED
+        yield Fault("missing-library", LoaderNotFound(file.interpreter), file=path, library=name, grade=grade)
     else:
         yield installation.foreign_file(path, file.machine)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...findings.fault import Fault
-from ...findings.severity import Role
 from ...host.files import is_within
 from ..installation.installation import Installation
 from ..installation.subject import Subject
@@ -17,6 +16,10 @@ class RelativeRunPath(NamedTuple):
     """An entry is empty or relative."""
 
 
+class RelativeRunPathInWheel(NamedTuple):
+    """The same in a prebuilt wheel, which a site cannot link again."""
+
+
 class RunPathIntoBuild(NamedTuple):
     """An entry leads into the build tree."""
 
@@ -25,8 +28,8 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     path, run_path = subject.path, subject.file.runpath or subject.file.rpath
     for entry in run_path.split(":") if run_path and path in installation.audited else ():
         if not entry.startswith(("/", *_ANCHORS)):
-            role = Role.OPTIONAL if installation.prebuilt_wheel(path) else Role.REQUIRED  # a site cannot relink a wheel
-            yield Fault("unsafe-rpath", RelativeRunPath(), file=path, facts={"entry": repr(entry)}, role=role)
+            cause = RelativeRunPathInWheel() if installation.prebuilt_wheel(path) else RelativeRunPath()
+            yield Fault("unsafe-rpath", cause, file=path, facts={"entry": repr(entry)})
         elif any(_leads_into(installation, subject, entry, build) for build in installation.build_folders):
             yield Fault("unsafe-rpath", RunPathIntoBuild(), file=path, facts={"entry": entry})
 

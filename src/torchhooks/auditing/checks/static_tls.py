@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...binary.loader.tls import OPTIONAL_TUNABLE, overflows
 from ...findings.fault import Fault
 from ...findings.remedy import Advice, Recompile, SetVariable
-from ...findings.severity import Role
+from ...findings.severity import Grade
 from ...knowledge import table
 from ..installation.families import link_name
 from ..installation.installation import Installation
@@ -37,5 +37,5 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
         known = table("libraries")["static_tls"].items()
         facts["avoid"] = next((advice for pattern, advice in known if fnmatchcase(link_name(path), pattern)), "")
         remedies = (cure, Advice(rebuilds=True) if facts["avoid"] else Recompile("-ftls-model=global-dynamic"))
-        role = Role.REQUIRED if subject.is_opened_with_dlopen else Role.UNKNOWN
-        yield Fault("static-tls", StaticTls(path), remedies, path, facts=facts, role=role)
+        grade = Grade.DERIVED if subject.is_opened_with_dlopen else Grade.GUESSED
+        yield Fault("static-tls", StaticTls(path), remedies, path, facts=facts, grade=grade)

@@ -1,4 +1,4 @@
-"""One audited file with its faults, as it passes from the checks to the trial."""
+"""One audited file with its faults, as it passes from the checks through the trial."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...findings.fault import Fault
-from ...findings.severity import Role
+from ...findings.roles import FileFacts
 from ...host.python.modules import dotted_name, is_module
 from .installation import Installation
 from .subject import Subject
@@ -22,11 +22,18 @@ class CheckedFile(NamedTuple):
     path: str
     subject: Subject | None  # None for a file that cannot be read
     faults: tuple[Fault, ...]
-    is_spare: bool = False  # an alternative that is not needed, or a build for another Python
+    known: FileFacts = FileFacts()  # what the steps so far have learnt; file_facts.py adds the rest
 
     @property
     def load_faults(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.prevents_loading]
+
+    @property
+    def cannot_load(self) -> bool:
+        return any(fault.is_failure for fault in self.load_faults)
+
+    def knowing(self, **facts: bool) -> CheckedFile:
+        return self._replace(known=replace(self.known, **facts))
 
     def with_load_faults(self, faults: Iterable[Fault]) -> CheckedFile:
         return self._replace(faults=(*faults, *(fault for fault in self.faults if not fault.prevents_loading)))
@@ -42,10 +49,3 @@ class CheckedFile(NamedTuple):
             return f"import {name}"
         verb = "running" if self.subject and self.subject.file.is_program else "loading"
         return f"{verb} {os.path.basename(self.path)}"
-
-    def with_role(self, role: Role, installation: Installation) -> CheckedFile:
-        """Gives a file that was taken to be required a lesser role, and says what would fail."""
-        fails = self.statement(installation)
-        return self.with_load_faults(
-            replace(fault, role=role, fails=fails) if fault.is_failure else fault for fault in self.load_faults
-        )

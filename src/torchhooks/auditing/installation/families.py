@@ -14,6 +14,8 @@ from ...binary.loader.files import Files
 from ...findings.remedy import Link, PackageName
 from ...knowledge import table
 
+COMPILER_RUNTIMES = ("gcc_s", "stdc++", "gfortran", "gomp")
+
 
 @cache
 def link_name(path: str) -> str:

@@ -16,12 +16,13 @@ from ...binary.loader.files import Files
 from ...binary.loader.process import System
 from ...binary.loader.search import Loaded, closure
 from ...findings.fault import Fault, not_checked
+from ...host.files import is_within
 from ...host.python.distributions import Distribution, Distributions
 from ...host.python.interpreter import Interpreter, guess_interpreter
 from ...host.python.packages import Packages
 from ...host.python.process import PythonProcess
 from ...host.python.usage import Usage
-from ..request import Request
+from ..request import Provenance, Request
 from .catalog import Catalog, without
 from .families import Families
 from .hosts import Hosts
@@ -123,6 +124,13 @@ class Installation:
             return owner if owner and owner.is_prebuilt(self.build_folders) else None
 
         return self.remembered(("wheel", path), compute)
+
+    def is_compiled_here(self, path: str) -> bool:
+        """Whether the running build compiled the file."""
+        if self.request.provenance is not Provenance.COMPILED or path not in self.audited:
+            return False
+        is_own = any(is_within(self.files.real(path), os.path.realpath(top)) for top in self.request.paths)
+        return is_own and not self.prebuilt_wheel(path)
 
     def would_load(self, path: str, subject: Subject) -> bool:
         """Whether the library could serve in the subject's process, with its own dependencies in reach."""

@@ -13,11 +13,13 @@ from ...binary.elf.symbols import Reference
 from ...binary.loader.binding import Binder
 from ...binary.loader.process import Process
 from ...binary.loader.search import Absent, Loaded, closure
+from ...host.python.interpreter import SITE_FOLDER
 from ...host.python.process import IMPORT_TORCH
 from ...knowledge import table
 
 PYTHON_SYMBOL = (b"Py", b"_Py")
 PRELOADED = "its package"  # the stage of a library that its package's Python code is assumed to open first
+_IN_LIBRARY_FOLDER = re.compile(r"/(lib|lib64|[^/]+-linux-gnu)/lib[^/]*\.so(\.\d[^/]*)?$")
 TORCH_LIBRARY = re.compile(r"lib(c10|torch)(_(cpu|cuda|hip|xpu|python))?\.so")
 
 
@@ -95,6 +97,11 @@ class Subject:
 
 def links_torch(file: ElfFile) -> bool:
     return any(map(TORCH_LIBRARY.match, file.needed))
+
+
+def is_placed_as_library(path: str) -> bool:
+    """Whether the file is a lib*.so in a directory in which linkers look."""
+    return bool(_IN_LIBRARY_FOLDER.search(path)) and not SITE_FOLDER.match(path)
 
 
 def is_driver(name: str) -> bool:

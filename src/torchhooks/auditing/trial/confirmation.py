@@ -2,8 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...findings.fault import Fault, isolating_bugs, not_checked
 from ...host.python.interpreter import SITE_FOLDER
@@ -14,9 +13,9 @@ from ..request import Provenance, Request
 from .explanation import Explainer
 from .outcome import Outcome
 from .plan import Candidate, Import, Planner, together
-from .runner import Runner
+from .runner import Runner, Trial
 from .sharing import SharedTrial
-from .verdicts import PackageVerdict, is_compiled_here, required_if, untried
+from .verdicts import PackageVerdict
 
 
 class Confirmation:
@@ -27,6 +26,7 @@ class Confirmation:
         self.explainer = Explainer(installation, check, seconds)
         self.runner = Runner(request.environment, _installed_software(installation), seconds)
         self.shared = SharedTrial(self.planner, self.runner)
+        self.is_dependency = request.provenance is Provenance.DEPENDENCY
         self.gaps: list[Fault] = []
 
     def confirm(self, files: Sequence[CheckedFile]) -> list[CheckedFile]:
@@ -37,7 +37,7 @@ class Confirmation:
         if request.settings.check("trial"):
             tried = self._tried(files)
         else:
-            tried = [untried(self.installation, request, each) for each in files]
+            tried = list(files)
             self.gaps.append(not_checked("switched_off" if request.is_in_a_build else "trial_off", "the trial"))
         return [*sorted(tried, key=lambda each: each.path), CheckedFile("", None, (*self.gaps, *self.runner.gaps))]
 
@@ -48,61 +48,58 @@ class Confirmation:
         obstacle = self.explainer.obstacle(candidate, failure)
         if obstacle and obstacle.is_unchecked and not failure.errors:
             return [CheckedFile("", None, (obstacle,))]
-        return self.explainer.explain(candidate, failure)
+        return [culprit.knowing(broke_a_use=True) for culprit in self.explainer.explain(candidate, failure)]
 
     def _tried(self, files: Sequence[CheckedFile]) -> list[CheckedFile]:
-        installation, request = self.installation, self.request
-        # The packages in these directories are tried even if they have no binary file.
-        trees = () if request.only_torch or request.is_interim else installation.import_folders
-        candidates = self.planner.candidates(files, trees)
-        self.gaps += [
-            not_checked("not_importable", each.target.name)
-            for each in candidates
-            if each.target.name and not each.may_import
-        ]
-        self.gaps += [not_checked("no_host") for each in candidates if not self.planner.has_a_host(each)]
-        is_dependency = request.provenance is Provenance.DEPENDENCY  # of a dependency, only the import is tried
-        if not is_dependency:
-            self.shared.run(candidates)
-        passed = [
-            (each, self.shared.outcomes[each.target]) for each in candidates if each.target in self.shared.outcomes
-        ]
-        trials = {
-            together([each]) if is_dependency else self.planner.trial(each): each
-            for each in self._to_try_alone([each for each in candidates if each.target not in self.shared.outcomes])
-        }
+        request = self.request
+        passed, trials = self._plan(files)
         alone = ((trials[trial], outcomes) for trial, outcomes in self.runner.run(list(trials)))
-        confirmed, working = list[CheckedFile](), list[Candidate]()
+        confirmed, working, tried = list[CheckedFile](), list[Candidate](), set[str]()
         for done, (candidate, outcomes) in enumerate(itertools.chain(passed, alone)):
             request.tell_progress("trying", done, len(passed) + len(trials))
             found = candidate.files
+            tried.update(checked.path for checked in found)
             with isolating_bugs(found[0].path if found else "", self.gaps):
                 verdict = PackageVerdict(candidate, outcomes, request, self.explainer)
                 found = list(verdict.checked_files())
-                working += [candidate] if verdict.works and candidate.files else []
+                if verdict.works and candidate.files:
+                    working.append(candidate)
             confirmed += found
-        tried = {checked.path for each in (*trials.values(), *(each for each, _ in passed)) for checked in each.files}
-        confirmed += [untried(installation, request, each) for each in files if each.path not in tried]
-        if not (is_dependency or request.is_interim):
-            confirmed += self._clashes(sorted(working, key=lambda each: each.target))
+        confirmed += [checked for checked in files if checked.path not in tried]
+        if not (self.is_dependency or request.is_interim):
+            confirmed += self._clashes(sorted(working, key=lambda candidate: candidate.target))
         return confirmed
+
+    def _plan(
+        self, files: Sequence[CheckedFile]
+    ) -> tuple[list[tuple[Candidate, Mapping[str, Outcome]]], dict[Trial, Candidate]]:
+        """Tries the sound packages together. Returns those that passed, and a trial for each of the others."""
+        # The packages in these directories are tried even if they have no binary file.
+        trees = () if self.request.only_torch or self.request.is_interim else self.installation.import_folders
+        candidates = self.planner.candidates(files, trees)
+        for candidate in candidates:
+            if candidate.target.name and not candidate.may_import:
+                self.gaps.append(not_checked("not_importable", candidate.target.name))
+            if not self.planner.has_a_host(candidate):
+                self.gaps.append(not_checked("no_host"))
+        if self.is_dependency:  # of a dependency, only the import is tried
+            packages = [candidate for candidate in candidates if candidate.target.name]
+            return [], {together([candidate]): candidate for candidate in self._to_try_alone(packages)}
+        self.shared.run(candidates)
+        outcomes = self.shared.outcomes
+        passed = [(candidate, outcomes[candidate.target]) for candidate in candidates if candidate.target in outcomes]
+        left = [candidate for candidate in candidates if candidate.target not in outcomes]
+        return passed, {self.planner.trial(candidate): candidate for candidate in self._to_try_alone(left)}
 
     def _to_try_alone(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Returns the packages to try alone. Pure Python and sound dependencies share a process unless they fail."""
-
-        def may_share(candidate: Candidate) -> bool:
-            if self.request.provenance is Provenance.DEPENDENCY:
-                faults = (fault for each in candidate.files for fault in each.load_faults)
-                return not any(fault.is_failure or fault.fails for fault in faults)
-            return not (candidate.files or candidate.is_binary)
-
-        is_dependency = self.request.provenance is Provenance.DEPENDENCY
-        named = [each for each in candidates if each.target.name or not is_dependency]
-        sharing = [
-            each for each in named if may_share(each) and each.may_import and (each.is_binary or not is_dependency)
-        ]
-        failing = [candidate for candidate, _, _ in self._failures_together(sharing)]
-        return [*(each for each in named if not may_share(each)), *failing]
+        alone, sharing = [], []
+        for candidate in candidates:
+            if candidate.is_doubted if self.is_dependency else candidate.files or candidate.is_binary:
+                alone.append(candidate)
+            elif candidate.may_import and (candidate.is_binary or not self.is_dependency):
+                sharing.append(candidate)
+        return alone + [candidate for candidate, _, _ in self._failures_together(sharing)]
 
     def _failures_together(
         self, candidates: Sequence[Candidate]
@@ -149,10 +146,11 @@ class Confirmation:
         """Each package works alone, so only a crash is an error, and in a build only in a file that it compiled."""
         statement = f"import {first.target.name}, {second.target.name}"
         for culprit in self.explainer.explain(second, outcome):
-            is_ours = not self.request.is_in_a_build or is_compiled_here(self.installation, self.request, culprit.path)
-            role = required_if(outcome.death and is_ours)
-            faults = (replace(fault, role=role, fails=statement, consequence="clash") for fault in culprit.faults)
-            yield culprit._replace(faults=tuple(faults))
+            is_ours = not self.request.is_in_a_build or self.installation.is_compiled_here(culprit.path)
+            clash = culprit.changed(
+                is_only_a_risk=not (outcome.death and is_ours), fails=statement, consequence="clash"
+            )
+            yield clash.knowing(broke_a_use=True)
 
 
 def _installed_software(installation: Installation) -> list[str]:

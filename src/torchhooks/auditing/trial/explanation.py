@@ -12,7 +12,7 @@ from ...binary.loader.files import Unusable
 from ...binary.loader.search import Loaded
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import AddDependency, Advice
-from ...findings.severity import Grade, Role
+from ...findings.severity import Grade
 from ...findings.torch_parts import part_left_out
 from ...host.files import is_within
 from ...host.python.modules import module_files, stem_of
@@ -49,6 +49,10 @@ class OpenedNotFound(NamedTuple):
 
 
 class ModuleNotFound(NamedTuple):
+    name: str
+
+
+class PartNotBuilt(NamedTuple):
     name: str
 
 
@@ -93,10 +97,7 @@ class Explainer:
             found = [each for each in found if any(fault.code == "unreadable-file" for fault in each.faults)]
         found = found or ([] if outcome.death else self._mentioned(candidate.files, outcome))
         found = found or [self._from_the_message(candidate, outcome, opening)]
-        return [
-            each._replace(faults=tuple(replace(fault, grade=Grade.SEEN, role=Role.REQUIRED) for fault in each.faults))
-            for each in found
-        ]
+        return [checked.changed(grade=Grade.SEEN) for checked in found]
 
     def _failed_opening(self, outcome: Outcome) -> Opening | None:
         own = [each for each in outcome.openings if each.step == outcome.step]
@@ -160,7 +161,7 @@ class Explainer:
         found = [
             each._replace(faults=tuple(fault for fault in each.load_faults if is_mentioned(each.path, fault)))
             for each in binaries
-            if not each.is_spare
+            if not each.known.is_spare
         ]
         again = (self._as_required(each) for each in found if each.faults)
         return [each for each in again if each.faults]
@@ -194,13 +195,30 @@ class Explainer:
             name = os.path.basename(absent[1])
             remedy = Advice() if "/" in absent[1] else AddDependency((name,))
             fault = Fault("missing-library", OpenedNotFound(absent[1]), (remedy,), library=name)
+        elif part := self._absent_part(candidate, outcome):
+            fault = Fault("missing-dependency", PartNotBuilt(part), library=part)
         elif absent := matching("module", outcome):
-            is_own = absent[1].partition(".")[0] == candidate.target.name.partition(".")[0]
-            remedy = Advice() if is_own else AddDependency((absent[1],))
-            fault = Fault("missing-dependency", ModuleNotFound(absent[1]), (remedy,), library=absent[1])
+            fault = Fault(
+                "missing-dependency", ModuleNotFound(absent[1]), (AddDependency((absent[1],)),), library=absent[1]
+            )
         else:
             fault = Fault("import-failure", ImportRaises(" ".join(outcome.errors[0].split())[:_LONGEST_QUOTE]))
         return CheckedFile(path, None, (replace(fault, file=path, facts=facts),))
+
+    def _absent_part(self, candidate: Candidate, outcome: Outcome) -> str:
+        """Returns the module of the package itself that the import did not find, such as p._C, _p or p_cuda."""
+        package = candidate.target.name
+        if absent := matching("module", outcome):
+            name = absent[1]
+        elif absent := matching("own_module", outcome):
+            name = f"{absent[2]}.{absent[1]}"
+            folder = os.path.join(candidate.target.folder, *absent[2].split("."))
+            if not os.path.isdir(folder) or module_files(self.files, [folder], absent[1]):
+                return ""  # it is a real circle of imports
+        else:
+            return ""
+        is_own = re.match(rf"{re.escape(package)}\.|_{re.escape(package)}$|{re.escape(package)}_\w*(cuda|C|ext)$", name)
+        return name if package and is_own else ""
 
     def _source_of(self, candidate: Candidate, outcome: Outcome) -> str:
         if "/" in outcome.step:

@@ -34,6 +34,12 @@ class Candidate:
     files: list[CheckedFile] = field(default_factory=list)
     may_import: bool = True
     is_binary: bool = True  # it has binary files, or its distribution's RECORD lists some
+    is_main: bool = False  # its distribution is named for it, so it is no stray directory
+
+    @property
+    def is_doubted(self) -> bool:
+        """Whether a file of it cannot load, or may load only because of what another package has loaded."""
+        return any(fault.is_failure or fault.fails for checked in self.files for fault in checked.load_faults)
 
     @property
     def needs_torch(self) -> bool:
@@ -68,6 +74,7 @@ class Planner:
             found[target] = self._candidate(target)
             owner = self.distributions.providing(target.folder, target.name)
             found[target].is_binary = bool(owner and owner.has_binaries_in(target.name))
+            found[target].is_main = bool(owner and normal_name(owner.name) == normal_name(target.name))
         return list(found.values())
 
     def _candidate(self, target: Import) -> Candidate:
@@ -111,10 +118,11 @@ class Planner:
 
     def _is_worth_loading(self, checked: CheckedFile) -> bool:
         subject = checked.subject
-        if subject is None or subject.load is None or checked.is_spare:
+        if subject is None or subject.load is None or checked.known.is_spare:
             return False
-        is_doubted = any(fault.is_failure for fault in checked.load_faults)
-        return subject.kind is Kind.EXTENSION or is_doubted or not self.installation.prebuilt_wheel(checked.path)
+        return (
+            subject.kind is Kind.EXTENSION or checked.cannot_load or not self.installation.prebuilt_wheel(checked.path)
+        )
 
     def _step(self, checked: CheckedFile, candidate: Candidate) -> Step:
         path, subject = checked.path, checked.subject

@@ -32,9 +32,7 @@ class SharedTrial:
             binary = [each for each in binary if failed not in each.imports]
 
     def _is_doubted(self, candidate: Candidate) -> bool:
-        """Whether it may load only because of what another package has loaded."""
-        is_failing = any(fault.is_failure or fault.fails for each in candidate.files for fault in each.load_faults)
-        return is_failing or len(self.planner.trial(candidate).then) > 1
+        return candidate.is_doubted or len(self.planner.trial(candidate).then) > 1
 
     def _round(self, binary: Sequence[Candidate], pure: Sequence[Candidate]) -> str:
         """Returns the import that ended the round early, if any."""

@@ -144,8 +144,8 @@ class Examination:
         ).faults:
             if fault.prevents_loading and fault.role is not Role.OPTIONAL and (fault.user or fault.file) in swallowed:
                 said = f"import {outcome.step} tries to load it, and goes on without it"
-                yield replace(fault, role=Role.UNKNOWN, facts={**fault.facts, "rows": [("hidden", said)]})
+                yield replace(fault.as_a_risk(), facts={**fault.facts, "rows": [("hidden", said)]})
             elif not fault.prevents_loading:
                 yield from [fault] * (fault.effect is not Effect.RISK)
             elif not outcome.has_loaded(fault.user or fault.file):
-                yield replace(fault, role=Role.UNKNOWN) if fault.role is Role.REQUIRED else fault
+                yield fault.as_a_risk()

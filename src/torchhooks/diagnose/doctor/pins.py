@@ -6,12 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
-
 from ...findings.fault import Fault
 from ...findings.remedy import Advice, InstallOwn
-from ...host.python.distributions import Distribution, Distributions
+from ...host.python.distributions import Distribution, Distributions, is_met
 from .probe import Python
 
 _MOST_PINS = 4
@@ -47,13 +44,5 @@ def _broken_pins(
             found = distributions.first_named(requirement.name, python.path)
             if found and found not in holders:
                 holders.append(found)
-            if found and not _accepts(requirement, found.version):
+            if found and not is_met(requirement, found.version):
                 yield holder, f"{requirement.name}{requirement.specifier}", found
-
-
-def _accepts(requirement: Requirement, version: str) -> bool:
-    """Also tries the base version, because a torch built from a release's source calls itself 2.1.2a0+git..."""
-    try:
-        return any(requirement.specifier.contains(each, True) for each in (version, Version(version).base_version))
-    except InvalidVersion:
-        return True

@@ -11,7 +11,6 @@ from ...auditing.request import Request
 from ...binary.elf.mangling import demangle
 from ...errors import UsageError
 from ...findings.fault import Fault
-from ...findings.severity import Grade, Role
 from ...knowledge import table
 from ...settings.layers import Settings
 from .patterns import Hit
@@ -44,10 +43,7 @@ def settled(logged: Sequence[Fault], hit: Hit, settings: Settings, environment: 
     same = [fault for fault in found if not _only_shows_absence(fault)]
     rows = [*(row for row in lead.facts["rows"] if row[0] in ("step", "line")), ("note", "audited in this environment")]
     facts = {"rows": rows, "quote": lead.facts["quote"], "keys": {**lead.facts["keys"], "certain": True}}
-    return [
-        replace(fault, role=Role.REQUIRED, grade=Grade.SEEN, facts={**fault.facts, **facts})
-        for fault in filter(is_the_same, same)
-    ]
+    return [replace(fault.as_the_cause(), facts={**fault.facts, **facts}) for fault in filter(is_the_same, same)]
 
 
 def _only_shows_absence(fault: Fault) -> bool:

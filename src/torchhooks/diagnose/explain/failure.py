@@ -11,7 +11,7 @@ from ...auditing.installation.families import Families
 from ...errors import UsageError
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import Advice, Remedy
-from ...findings.severity import Grade, Role
+from ...findings.severity import Grade
 from ...findings.torch_parts import part_left_out
 from ...findings.wording.templates import fill
 from ...knowledge import table
@@ -94,7 +94,7 @@ def _of_reading(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]
     if reading.failure:
         return _from_a_fuller_log(reading, scene) or (_faults(reading.failure, reading, scene), reading.notes)
     if reading.survived:
-        harmless = [replace(fault, role=Role.UNKNOWN) for fault in _faults(reading.survived, reading, scene)]
+        harmless = [fault.as_a_risk() for fault in _faults(reading.survived, reading, scene)]
         return harmless, [*reading.notes, "the work went on after that line, so it may be harmless"]
     return [], list(reading.notes)
 

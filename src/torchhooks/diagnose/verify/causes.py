@@ -81,7 +81,7 @@ def _from_the_audit(place: str, result: Result, stack: Stack) -> list[Fault]:
 
     faults = find_faults(Request([place], stack.environment, stack.settings, stack.python)).faults
     found = [each for each in faults if each.code in LOADER_CODES and each.role is not Role.OPTIONAL]
-    return [replace(each, role=Role.REQUIRED, grade=Grade.SEEN, consequence="") for each in filter(is_mentioned, found)]
+    return [replace(each.as_the_cause(), consequence="") for each in filter(is_mentioned, found)]
 
 
 def why_no_gpu(start: Result, stack: Stack) -> list[Fault]:

@@ -18,7 +18,7 @@ from ...binary.elf.fatbin import has_kernels, read_containers
 from ...binary.elf.source import ElfError, Source
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import Advice
-from ...findings.severity import Grade, Role
+from ...findings.severity import Grade
 from ...gpu.interface import Coverage, Gpu
 from ...gpu.vendors import parse_gpus
 from ...host.children import Child
@@ -121,5 +121,5 @@ def _refusals(faults: Sequence[Fault], path: str, gpu: Gpu, statuses: Counter[in
                     path,
                     facts={"refused": number, "fatbins": sum(statuses.values())},
                     grade=Grade.SEEN,
-                    role=Role.UNKNOWN if status == _NO_BINARY else Role.REQUIRED,
+                    is_only_a_risk=status == _NO_BINARY,
                 )

@@ -10,7 +10,7 @@ from ...auditing.request import Request
 from ...errors import UsageError
 from ...findings.fault import Fault, not_checked
 from ...findings.remedy import Advice
-from ...findings.severity import Grade, Role
+from ...findings.severity import Grade
 from ...host.python.distributions import normal_name
 from ..doctor.probe import CannotStart, probe
 from .causes import LOADER_CODES
@@ -94,10 +94,10 @@ def _weighed(trouble: Trouble, request: Request) -> Iterator[Fault]:
             yield not_checked("exercise", "the package was built without that feature", exercise=str(exercise))
     elif request.is_in_a_build:
         stops = fault.code in _STOPS_A_BUILD and device == CPU and not exercise.compiles
-        yield fault if stops else replace(fault, role=Role.UNKNOWN)
+        yield fault if stops else fault.as_a_risk()
     else:
         is_the_nodes = fault.code in ("run-time-compiler", "job-environment")
-        yield replace(fault, role=Role.UNKNOWN) if is_the_nodes else fault
+        yield fault.as_a_risk() if is_the_nodes else fault
 
 
 def _refused_by_the_driver(stack: Stack, packages: list[str], done: Verification) -> list[Fault]:

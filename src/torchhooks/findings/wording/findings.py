@@ -10,7 +10,8 @@ from ..grouping import Group, remedies_of
 from ..recipe import Recipe
 from ..remedy import AddDependency, Advice, Remedy, SetVariable, as_data, kind_of
 from ..report import Finding
-from ..severity import ERROR, WARNING, Role
+from ..roles import rule_for
+from ..severity import ERROR, WARNING
 from ..waivers import Ruling
 from .phrases import abridged
 from .recipe_code import is_a_dependency, is_filtered, part_of, pasted_fields
@@ -27,6 +28,9 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
     extra.update(lead.fault.facts.get("keys", {}))
     extra["evidence"] = lead.fault.grade.value
     extra["remedy"] = _remedy_data(fixes[0][0])
+    if lead.fault.about:
+        rule = rule_for(lead.fault.about)
+        extra["role"], extra["role_reason"] = rule.role.value, rule.reason
     if len(fixes) > 1:
         extra["remedies"] = [
             {**_remedy_data(remedies), "files": _files([each.fault for each in rulings])} for remedies, rulings in fixes
@@ -55,7 +59,7 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
 
 def _advice_to_confirm(ruling: Ruling) -> tuple[tuple[str, str], ...]:
     fault = ruling.fault
-    trial_decides = ruling.severity == WARNING and fault.role is Role.UNKNOWN and fault.prevents_loading
+    trial_decides = ruling.severity == WARNING and fault.prevents_loading
     advice = ("check", "add --confirm to really import the packages and load the libraries")
     return (advice,) if trial_decides and ruling.policy.can_confirm else ()
 

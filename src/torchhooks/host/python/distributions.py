@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _LARGEST_RECORD = 1 << 26
 _FOREIGN_TAG = re.compile(r"^Tag: .*(many|musl)linux", re.M)
 _LIBRARY_END = re.compile(r"\.so(\.\d+)*(?=\"?,)")
+_WITHOUT_SUFFIX = re.compile(r"/[^/.,\n\"]+(\.\d+)*(?=\"?,)")
+_OF_AN_EXTRA = re.compile(r"""(;|and) *extra *== *["'][^"']+["'] *$""")
 _FETCHING_INSTALLERS = ("pip", "uv", "conda", "poetry", "pdm")
 # As in 2.1.2+pt23cu121 (the scatter family) and 2.8.3+cu12torch2.8cxx11abiTRUE (flash-attention).
 _TORCH_IN_LOCAL_VERSION = re.compile(r"\+.*?(?:pt(\d)(\d+)|torch(\d+)\.(\d+))")
@@ -38,6 +40,16 @@ def normal_name(name: str) -> str:
 def spellings(name: str) -> tuple[str, str]:
     """Returns the name with only its case and separators normalised, and then its `normal_name`."""
     return re.sub(r"[-_.]+", "-", name.lower()), normal_name(name)
+
+
+def is_met(requirement: Requirement, version: str) -> bool:
+    """Also tries the base version, because a torch built from a release's source calls itself 2.1.2a0+git..."""
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return any(requirement.specifier.contains(text, True) for text in (version, Version(version).base_version))
+    except InvalidVersion:
+        return True
 
 
 class Distribution:
@@ -61,12 +73,24 @@ class Distribution:
 
     @cached_property
     def libraries(self) -> list[str]:
-        """The shared libraries and extension modules that RECORD lists. It is too long to parse for each audit."""
-        record, home, found = self._record, os.path.dirname(self.folder), []
-        for hit in _LIBRARY_END.finditer(record):
-            name = record[record.rfind("\n", 0, hit.start()) + 1 : hit.end()].strip('"')
-            found += [os.path.normpath(f"{home}/{name}")] if not name.startswith("../") else []
-        return found
+        """The shared libraries and extension modules that RECORD lists in the import directory."""
+        home = os.path.dirname(self.folder)
+        return [path for path in self.recorded_libraries if is_within(path, home)]
+
+    @cached_property
+    def recorded_libraries(self) -> list[str]:
+        return self._paths_ending(_LIBRARY_END)
+
+    @property
+    def possible_programs(self) -> list[str]:
+        """The files without a suffix that RECORD lists. It does not say which are executable."""
+        return [path for path in self._paths_ending(_WITHOUT_SUFFIX) if not is_within(path, self.folder)]
+
+    def _paths_ending(self, end: re.Pattern[str]) -> list[str]:
+        """Searches RECORD, which is too long to parse for each audit."""
+        record, home = self._record, os.path.dirname(self.folder)
+        names = (record[record.rfind("\n", 0, hit.start()) + 1 : hit.end()] for hit in end.finditer(record))
+        return [os.path.normpath(os.path.join(home, name.strip('"'))) for name in names]
 
     def has_top_level(self, name: str) -> bool:
         named = read_text(f"{self.folder}/top_level.txt").split()
@@ -114,16 +138,24 @@ class Distribution:
         path = unquote(urlsplit(url).path)
         return path.endswith(".whl") and not any(is_within(path, folder) for folder in build_folders)
 
+    @cached_property
+    def requirement_lines(self) -> list[str]:
+        """The requirements as they are written, except those of extras. Every audit reads these, so it is quick."""
+        if self.folder.endswith(".egg-info"):
+            from importlib.metadata import Distribution as Metadata
+
+            return Metadata.at(self.folder).requires or []
+        headers = read_text(f"{self.folder}/METADATA").replace("\r\n", "\n").partition("\n\n")[0]
+        return [line for line in re.findall(r"^Requires-Dist: *(.*)", headers, re.M) if not _OF_AN_EXTRA.search(line)]
+
     def requirements(self, python_version: str = "") -> list[Requirement]:
         """Returns the requirements that hold without any extra, for this release of Python or else for our own."""
-        from importlib.metadata import Distribution as Metadata
-
         from packaging.requirements import InvalidRequirement, Requirement
 
         found, markers = [], {"extra": ""}
         if python_version:
             markers.update(python_full_version=python_version, python_version=".".join(python_version.split(".")[:2]))
-        for text in Metadata.at(self.folder).requires or ():
+        for text in self.requirement_lines:
             try:
                 requirement = Requirement(text)
             except InvalidRequirement:
@@ -146,6 +178,7 @@ class Distributions:
     def __init__(self, files: Files, packages: Packages) -> None:
         self._files, self._packages = files, packages
         self._by_folder: dict[str, list[Distribution]] = {}
+        self._names: dict[str, dict[str, Distribution]] = {}
 
     def in_folder(self, folder: str) -> list[Distribution]:
         if folder not in self._by_folder:
@@ -160,8 +193,13 @@ class Distributions:
 
     def first_named(self, name: str, path: Sequence[str]) -> Distribution | None:
         """Returns the distribution of this name that a Python with this search path would use."""
-        found = (each for folder in path for each in self.in_folder(folder))
-        return next((each for each in found if spellings(each.name)[0] == spellings(name)[0]), None)
+        spelling = spellings(name)[0]
+        return next(filter(None, (self._by_name(folder).get(spelling) for folder in path)), None)
+
+    def _by_name(self, folder: str) -> dict[str, Distribution]:
+        if folder not in self._names:
+            self._names[folder] = {spellings(found.name)[0]: found for found in reversed(self.in_folder(folder))}
+        return self._names[folder]
 
     def owning_package(self, path: str) -> Distribution | None:
         """Returns the distribution of the top-level package that `path` is or lies in. It needs no RECORD."""

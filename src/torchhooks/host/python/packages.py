@@ -81,6 +81,11 @@ class Package:
         found = self._sources.holding(self.source_files if self._loaders else (), stem)
         return any(word.search(text) for facts in found for text in facts.strings if " " not in text)
 
+    def has_string(self, name: str) -> bool:
+        """Whether a string in the package's code holds this file name."""
+        found = self._sources.holding(self.source_files, name)
+        return any(name in text for facts in found for text in facts.strings)
+
     def may_open(self, path: str) -> bool:
         """Whether the package names this library, or lists directories and so may open any that it finds."""
         return any(facts.lists_files for facts in self._loaders) or self.names_library(path)

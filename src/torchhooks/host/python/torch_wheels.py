@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..files import read_text
-from .conditions import last_name
-from .source import parse
+from .source import last_name, parse
 
 # Parsing the whole file would take a tenth of an audit.
 _FUNCTIONS = re.compile(r"^def (?:_preload_cuda_deps|_load_global_deps)\(.*\n(?:(?:[\s)#].*)?\n)*", re.M)

@@ -1,5 +1,7 @@
 """How a package uses one of its binary files, as far as its source tells."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Sequence
 from enum import Enum
@@ -14,9 +16,13 @@ log = logging.getLogger(__name__)
 
 class Use(Enum):
     AT_IMPORT = "importing its package loads it"
-    IMPORTED = "its package imports it, but not certainly at once"
+    IMPORTED = "a module of its package imports it"
+    CONDITIONAL = "its package imports it only in a function or under a condition"
     GUARDED = "its package imports it only under a guard"
     UNNAMED = "its package's source does not import it"
+
+
+_USES = {Certainty.GUARDED: Use.GUARDED, Certainty.POSSIBLE: Use.CONDITIONAL, Certainty.CERTAIN: Use.IMPORTED}
 
 
 class Usage:
@@ -38,11 +44,8 @@ class Usage:
             log.debug("%s: %s", path, self._uses[path].value)
         return self._uses[path]
 
-    def is_loaded_at_import(self, path: str) -> bool:
-        return self.of(path) is Use.AT_IMPORT
-
     def is_imported(self, path: str) -> bool:
-        return self.of(path) in (Use.AT_IMPORT, Use.IMPORTED)
+        return self.of(path) in (Use.AT_IMPORT, Use.IMPORTED, Use.CONDITIONAL)
 
     def is_guarded(self, path: str) -> bool:
         return self.of(path) is Use.GUARDED
@@ -67,30 +70,19 @@ class Usage:
         if name == "torch":  # too large to parse, and well known
             return Use.AT_IMPORT if stem_of(path) in ("_C", "libtorch_global_deps") else Use.UNNAMED
         reached = self.reached(name, [home])
-        if reached.get(path) is Certainty.CERTAIN or self._is_opened_at_import(path, reached):
+        if reached.get(path) is Certainty.CERTAIN:
             return Use.AT_IMPORT
+        if package.has_unparsed_source(stem_of(path)):
+            return Use.GUARDED
+        # What guards the import of a source file guards all that it imports.
         certainties = [
-            # What guards the import of a source file guards all that it imports.
             min(statement.certainty, reached.get(source, Certainty.CERTAIN))
             for source, statement in self._imports_of(path)
         ]
-        if package.has_unparsed_source(stem_of(path)):
-            return Use.GUARDED
-        if not certainties:
-            return Use.UNNAMED
-        return Use.GUARDED if max(certainties) is Certainty.GUARDED else Use.IMPORTED
+        return _USES[max(certainties)] if certainties else Use.UNNAMED
 
-    def _is_opened_at_import(self, path: str, reached: dict[str, Certainty]) -> bool:
-        """Whether a source file that certainly runs opens libraries without a guard, and certainly names this one."""
-        stem = stem_of(path)
-        sources = [each for each in reached if each.endswith(".py") and reached[each] is Certainty.CERTAIN]
-        return any(
-            facts.loads and not facts.guards_loads and stem in map(stem_of, facts.certain_strings)
-            for facts in self.packages.sources.holding(sources, stem)
-        )
-
-    def imports_torch(self, path: str, search_path: Sequence[str], torch_folder: str) -> bool:
-        """Whether importing the package around the file imports torch, directly or through others."""
+    def imports_torch(self, path: str, search_path: Sequence[str], torch_folder: str) -> Certainty | None:
+        """Returns how certainly importing the package around the file imports torch, directly or through others."""
         name, files = self.packages.import_name(path), self.packages.files
-        folders = [each for each in search_path if "os.py" not in (files.names(each) or ())]
-        return bool(name) and f"{torch_folder}/__init__.py" in self.reached(name, folders)
+        folders = [folder for folder in search_path if "os.py" not in (files.names(folder) or ())]
+        return self.reached(name, folders).get(f"{torch_folder}/__init__.py") if name else None

@@ -10,7 +10,7 @@ from ....binary.loader.cpu import is_intel
 from ....binary.loader.search import Loaded
 from ....findings.fault import Fault
 from ....findings.remedy import AddDependency, Advice, PrependLibraryPath
-from ....findings.severity import Role
+from ....findings.severity import Grade
 from ...installation.installation import Installation
 from ...installation.subject import Kind, Load, Subject, absent_needs
 from .. import missing_library, symbols, unreadable
@@ -60,9 +60,9 @@ def _absent(installation: Installation, subject: Subject, part: Part) -> Iterato
     found = next((path for path in copies if installation.would_load(path, subject)), None)
     has_another_way = row.need != "required" or (is_intel() and is_beside(installation, opener, row.intel_can_use))
     # An unknown host may open what lies beside the library first, as torch does.
-    role = Role.REQUIRED if subject.must_load or found != beside else Role.UNKNOWN
+    grade = Grade.DERIVED if subject.must_load or found != beside else Grade.GUESSED
     facts = {"found": found, "has_another_way": has_another_way}
-    fault = partial(Fault, "missing-library", file=opener.path, library=part.name, facts=facts, role=role)
+    fault = partial(Fault, "missing-library", file=opener.path, library=part.name, facts=facts, grade=grade)
     if found:
         folder = os.path.dirname(found)
         yield fault(PartOutOfReach(folder), (PrependLibraryPath(folder), Advice()))
@@ -81,4 +81,4 @@ def _unloadable(installation: Installation, subject: Subject, part: Part, loaded
     found = [fault for each in (missing_library, unreadable, symbols) for fault in each.check(installation, opened)]
     if found and is_named_by_its_opener(installation, part):
         for fault in found:
-            yield replace(fault, role=fault.role if part.row.need == "required" else Role.UNKNOWN, consequence="opened")
+            yield replace(fault, is_only_a_risk=part.row.need != "required", consequence="opened")

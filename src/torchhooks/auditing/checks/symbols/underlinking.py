@@ -12,7 +12,7 @@ from ....binary.elf.symbols import Reference
 from ....binary.loader.search import Loaded, closure
 from ....findings.fault import Cause, Fault
 from ....findings.remedy import Advice, Link, PackageName, RebuildAgainst, UseNewer
-from ....findings.severity import Role
+from ....findings.severity import Grade
 from ...installation.catalog import without
 from ...installation.families import Families, Family, by_soname, link_name
 from ...installation.installation import module_of
@@ -203,7 +203,9 @@ def _of_no_family(unbound: Unbound, group: list[Reference]) -> Iterator[Fault]:
         cause: Cause = OtherPythonSymbols() if is_pythons else UndefinedSymbols(min(each.text for each in group))
         yield unbound.fault("undefined-symbol", cause, group, unusable=unusable)
     elif group:
-        yield replace(unbound.fault("undefined-symbol", HostSymbols(), group, remedies=(Advice(),)), role=Role.UNKNOWN)
+        yield replace(
+            unbound.fault("undefined-symbol", HostSymbols(), group, remedies=(Advice(),)), grade=Grade.GUESSED
+        )
 
 
 def _dropped(unbound: Unbound, references: Sequence[Reference], library: Loaded) -> Fault:
