@@ -18,7 +18,7 @@ GUARD = "try:\n    {}\nexcept ImportError:\n    pass"
         GUARD.format("import p.fast").replace("ImportError", "(KeyError, OSError, Exception)"),
         GUARD.format("from .wrapper import *"),
         "def load():\n    from . import fast\n" + GUARD.format("load()"),
-        "from contextlib import *\ndef attempt(): return suppress(ImportError)\nwith attempt():\n    from . import fast",
+        "from contextlib import *\ndef tried(): return suppress(ImportError)\nwith tried():\n    from . import fast",
         "ERRORS = (ImportError,)\n" + GUARD.format("from . import fast").replace("ImportError", "ERRORS"),
         "import importlib\nfor name in ['fast']:\n    try: importlib.import_module('p.' + name)\n    except: pass",
     ],

@@ -130,8 +130,12 @@ def test_libraries_side_by_side_without_a_run_path_are_one_finding(venv):
     venv.library("torch/lib/libtorch_global_deps.so"), venv.library("torch/lib/libshm.so", CALLS_DLOPEN, cpu)
     venv.module("torch/_C", "", python, runpath("$ORIGIN/lib")), venv.package("torch", "from . import _C")
     report = venv.audit()
-    (finding,) = report.findings
-    assert errors(report) and finding.extra["remedy"]["entries"] == ["$ORIGIN"] and "install" not in finding.fix
+    (finding,) = [finding for finding in report.findings if "lost" not in finding.symbols]
+    assert (
+        errors(report) == [finding]
+        and finding.extra["remedy"]["entries"] == ["$ORIGIN"]
+        and "install" not in finding.fix
+    )
     assert "Python's path" not in finding.message
     venv.library("torch/lib/libc10.so.9")
     for library in (cpu, python):

@@ -195,8 +195,8 @@ class Explainer:
             name = os.path.basename(absent[1])
             remedy = Advice() if "/" in absent[1] else AddDependency((name,))
             fault = Fault("missing-library", OpenedNotFound(absent[1]), (remedy,), library=name)
-        elif part := self._absent_part(candidate, outcome):
-            fault = Fault("missing-dependency", PartNotBuilt(part), library=part)
+        elif name := self._absent_part(candidate, outcome):
+            fault = Fault("missing-dependency", PartNotBuilt(name), library=name)
         elif absent := matching("module", outcome):
             fault = Fault(
                 "missing-dependency", ModuleNotFound(absent[1]), (AddDependency((absent[1],)),), library=absent[1]
