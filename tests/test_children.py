@@ -24,7 +24,6 @@ OTHER_LAUNCHERS = {
     "building/patches.py": "patch",
     "building/run/foreground.py": "the user's own command, which has no deadline",
     "building/run/output_copy.py": "cat, which must outlive torchhooks",
-    "cli/run.py": "the user's own command, which has no deadline",
     "site/slurm.py": "sbatch and scancel",
 }
 

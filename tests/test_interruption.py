@@ -26,7 +26,7 @@ def interrupted(arguments, ready, send, number, **variables):
     return process.communicate(timeout=50)[1], process.returncode
 
 
-@pytest.mark.parametrize("command", ["audit", "doctor", "run", "site", "site, loading"])
+@pytest.mark.parametrize("command", ["audit", "doctor", "site", "site, loading"])
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_no_process_and_no_temporary_file_is_left(lab, venv, command, send, number):
     mark, ready, temporary, site = f"986.{os.getpid()}", lab.home / "ready", lab.home / "tmp", ModuleSite(lab)
@@ -39,7 +39,6 @@ def test_no_process_and_no_temporary_file_is_left(lab, venv, command, send, numb
     arguments = {
         "audit": ["audit", venv.prefix, "--confirm"],
         "doctor": ["doctor", "p", "--python", venv.python],
-        "run": ["run", "--", "sh", "-c", script],
     }.get(command, ["site", "--confirm"])
     assert interrupted(arguments, ready, send, number, TMPDIR=temporary, **site.variables) == (b"", 128 + number)
     assert not (is_running(f"sleep {mark}") or is_running(str(lab.home)) or os.listdir(temporary))

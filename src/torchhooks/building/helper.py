@@ -144,6 +144,8 @@ def main(folder: str, task: str, *arguments: str) -> int:
         return _run(folder, task, *arguments)
     except KeyboardInterrupt:
         return INTERRUPTED
+    except OSError as error:
+        sys.exit(f"torchhooks: cannot use {folder}: {error.strerror}")
 
 
 def _run(folder: str, task: str, *arguments: str) -> int:
@@ -170,8 +172,10 @@ def _run(folder: str, task: str, *arguments: str) -> int:
         faults = [our_bug(error, f"the {task} check")]
     if not faults:
         return 0
-    with open(f"{folder}/found-{os.urandom(8).hex()}", "wb") as found:
+    name = os.urandom(8).hex()
+    with open(f"{folder}/{name}", "wb") as found:
         pickle.dump(faults, found)
+    os.rename(found.name, f"{folder}/found-{name}")  # a full disk must not leave half a file under that name
     errors = errors_in(judge(faults, settings.policy, build.tool).findings)
     for finding in errors:
         print(f"torchhooks stops the build: {plain(finding.summary)}", file=sys.stderr)

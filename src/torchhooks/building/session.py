@@ -11,10 +11,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UsageError
-from ..findings.fault import Fault
+from ..findings.fault import Fault, not_checked
 from ..findings.judging import would_stop
 from ..findings.severity import Grade
 from ..gpu.sources import Survey
@@ -36,11 +37,15 @@ _HELPER = """\
 # Runs torchhooks with its own Python and libraries, whatever the build has loaded.
 session={folder}
 read -r started _ < /proc/uptime
-trap 'read -r now _ < /proc/uptime; echo "$1 $started $now" >> "$session/times"' EXIT
+trap 'read -r now _ < /proc/uptime; echo "$1 $started $now" 2>&- >> "$session/times" || :' EXIT
 TORCHHOOKS_LIBRARY_PATH=$LD_LIBRARY_PATH TORCHHOOKS_PRELOAD=$LD_PRELOAD LD_LIBRARY_PATH={library_path} LD_PRELOAD= \\
     {python} -I -S -c {program} "$session" "$@"
-case $? in 0) ;; {stop}) exit 1 ;; 130) exit 130 ;; *) echo "$1" >> "$session/crashed" ;; esac
+case $? in 0) ;; {stop}) exit 1 ;; 130) exit 130 ;; *) echo "$1" 2>&- >> "$session/crashed" || : ;; esac
 """
+
+
+class NoRoom(UsageError):
+    """The session's directory cannot be written."""
 
 
 class HelperCrashed(NamedTuple):
@@ -67,8 +72,9 @@ def _cache_of(folder: str) -> str:
 class Session:
     def __init__(self, build: Build, settings: Settings, plan: GpuPlan) -> None:
         self.build, self.settings = build, settings
-        parent = tempfile.gettempdir()
+        self.folder = ""
         try:
+            parent = tempfile.gettempdir()
             self.folder = tempfile.mkdtemp(prefix="torchhooks-", dir=parent if PLAIN_PATH.fullmatch(parent) else "/tmp")
             self.variables = write_injection(self.folder, build, settings, plan.cmake_cache)
             self.describe(build, plan)
@@ -76,7 +82,8 @@ class Session:
                 self._watch_setup_py()
             self._write_helper()
         except OSError as error:
-            raise UsageError(f"cannot write to the temporary directory {parent}: {error.strerror}") from error
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise NoRoom(f"cannot write to the temporary directory (see TMPDIR): {error.strerror}") from error
         self.wrapper = wrapper_in(self.folder)
         self._started = os.stat(f"{self.folder}/helper").st_mtime
 
@@ -143,6 +150,10 @@ class Session:
             faults += [download_fault(self.build, redacted(url)) for url in self._lines("downloads")]
             for task in self._lines("crashed"):
                 faults.append(Fault("internal-error", HelperCrashed(task), grade=Grade.SEEN))
+            try:
+                Path(self.folder, "room").write_text("x")
+            except OSError as error:  # the checks may have been unable to leave their faults here
+                faults.append(not_checked("stage", "all of the build", said=f"{self.folder}: {error.strerror}"))
             if would_stop(faults, self.settings.policy):
                 self._configure_again_next_time()
             return [*faults, *self._skipped_injection()], self._lines("changes")

@@ -53,6 +53,14 @@ function(_torchhooks_uptime result)
 endfunction()
 
 function(_torchhooks_finish)
+  # A failed file(WRITE) is fatal, so the build goes on without torchhooks if its temporary directory is full.
+  execute_process(COMMAND /bin/sh -c [[printf %262144s > "$0$$"; status=$?; rm -f "$0$$"; exit $status]]
+                  "$ENV{TORCHHOOKS_SESSION}/room" RESULT_VARIABLE is_full ERROR_QUIET)
+  if(is_full)
+    unset(TORCHHOOKS_INJECTED CACHE)
+    file(REMOVE "${CMAKE_BINARY_DIR}/CMakeFiles/torchhooks/project")
+    return()
+  endif()
   _torchhooks_uptime(torchhooks_started)
   # include() would make the build depend on this temporary file, and configure again without the cures once it is gone.
   file(READ "$ENV{TORCHHOOKS_SESSION}/plan.cmake" plan)

@@ -20,8 +20,8 @@ if [ -z "$real" ]; then
 fi
 [ -n "$real" ] || { echo "cmake: not found on PATH" >&2; exit 127; }
 
-[ "$1" != --build ] || (cd -- "$2" 2>/dev/null && pwd -P) >> "$session/built"
-[ "$1" != --build ] || [ ! -f "$2/build.ninja" ] || printf '%s\0' "$PWD" "$@" > "$session/ninja-build"
+[ "$1" != --build ] || (cd -- "$2" && pwd -P) 2>/dev/null >> "$session/built"
+[ "$1" != --build ] || [ ! -f "$2/build.ninja" ] || printf '%s\0' "$PWD" "$@" 2>/dev/null > "$session/ninja-build"
 [ $# -gt 0 ] || exec "$real"
 for argument; do
     case $argument in

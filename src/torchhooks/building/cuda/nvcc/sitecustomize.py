@@ -51,8 +51,10 @@ def _watch_downloads(module: Any) -> None:
 
     def noted(url: Any, *args: Any, **kwargs: Any) -> Any:
         result = retrieve(url, *args, **kwargs)
-        if str(url).endswith(".whl") and os.access(_SESSION, os.W_OK):
-            with open(f"{_SESSION}/downloads", "a") as downloads:
+        if str(url).endswith(".whl"):
+            from contextlib import suppress
+
+            with suppress(OSError), open(f"{_SESSION}/downloads", "a") as downloads:
                 print(ascii(str(url))[1:-1], file=downloads)
         return result
 
@@ -67,13 +69,15 @@ def _watch_commands(event: str, arguments: tuple[Any, ...]) -> None:
     parts = command if isinstance(command, (list, tuple)) else [command]
     words = " ".join(map(os.fsdecode, parts)).split()
     is_compiler = any(os.path.basename(word) in ("nvcc", "hipcc") for word in words)
-    if is_compiler and any(word.endswith((".cu", ".hip")) for word in words) and os.access(_SESSION, os.W_OK):
+    if is_compiler and any(word.endswith((".cu", ".hip")) for word in words):
         import subprocess
+        from contextlib import suppress
 
-        with open(record := f"{_SESSION}/command-{os.getpid()}", "w", errors="surrogateescape") as file:
-            file.write(" ".join(words))
-        if subprocess.call(["/bin/sh", f"{_SESSION}/helper", "gpu-compiler", record]) == 1:
-            raise SystemExit(1)
+        with suppress(OSError):
+            with open(record := f"{_SESSION}/command-{os.getpid()}", "w", errors="surrogateescape") as file:
+                file.write(" ".join(words))
+            if subprocess.call(["/bin/sh", f"{_SESSION}/helper", "gpu-compiler", record]) == 1:
+                raise SystemExit(1)
 
 
 def _watch_extensions(module: Any) -> None:

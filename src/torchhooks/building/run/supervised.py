@@ -1,0 +1,70 @@
+"""Takes one command through the stages of a build."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ...auditing.request import Request
+from ...errors import UsageError
+from ...findings.formats.text import tally, wants_colour
+from ...settings.layers import Settings
+from ..compilation import Compilation
+from ..session import NoRoom
+from ..stages import Stage
+from ..supervisor import BuildStopped, Supervisor
+from .foreground import run_in_foreground
+from .output_copy import outputs_to_copy
+from .project import Options, describe, identify, python_for, sources_of
+
+
+def run_supervised(command: Sequence[str], settings: Settings, options: Options) -> int:
+    """Returns the command's own status, unless a check stops it."""
+    if shutil.which(command[0]) is None:
+        raise UsageError(f"cannot run {command[0]}: it is not found, or not executable")
+    if settings.mode != "off":
+        python, sources = python_for(command, options.python), sources_of(command)
+        name, version = identify(sources[0]) if sources else ("", "")
+        settings = settings.with_rows_for(name, version).for_package(name, version) if name else settings
+    if settings.mode == "off":  # for the whole site, or for this package
+        return run_in_foreground(command, os.environ, ()).status
+    supervisor = Supervisor(settings, "shell", _say, wants_colour(sys.stderr))
+    with supervisor.stopwatch.timing(Stage.PLAN):
+        build = describe(command, settings, python, options, name, version)
+    try:
+        dependencies = Request(build.prefixes, build.environment, settings, python, search=build.prefixes)
+        supervisor.check_dependencies(dependencies, uses_torch=not build.is_torch)
+        status = _compile(command, Compilation(supervisor, build, settings))
+    except BuildStopped:
+        status = 1
+    if options.report:
+        supervisor.save(options.report)
+    if supervisor.report.findings:
+        _say(tally(supervisor.report))
+    return status
+
+
+def _compile(command: Sequence[str], compilation: Compilation) -> int:
+    supervisor, cmake, status = compilation.supervisor, compilation.build.cmake, 1
+    try:
+        compilation.start()
+    except NoRoom as error:
+        supervisor.could_not_check("the build while it runs, nor cure its CMake projects", error)
+    environment = {**os.environ, **compilation.variables}
+    if compilation.session and cmake:
+        environment["TORCHHOOKS_CMAKE"] = os.path.abspath(cmake)
+        command = ["/bin/sh", compilation.session.wrapper, *command[1:]]
+    try:
+        status, output = run_in_foreground(command, environment, outputs_to_copy(), is_a_wrapper=bool(cmake))
+    finally:
+        compilation.finish(status == 0)
+    if status and output:
+        supervisor.record_failure(output)
+    return status
+
+
+def _say(text: str) -> None:
+    """Writes unbuffered: text that cannot be written would otherwise change the exit status as Python flushes it."""
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), f"torchhooks: {text}\n".encode(sys.stderr.encoding, "backslashreplace"))
