@@ -3,3 +3,7 @@
 
 class UsageError(Exception):
     """Bad usage or settings. The message names the cause."""
+
+
+class BuildStopped(Exception):
+    """Raised to stop a build. The findings have already been shown, and the message sums them up."""

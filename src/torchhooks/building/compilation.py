@@ -14,9 +14,9 @@ from .description import Build
 from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
 from .patches import apply_patch
 from .plan import TARGET_LISTS, Plan, plan_gpus, prepare
+from .reporter import Reporter
 from .session import Session
 from .stages import Stage
-from .supervisor import Supervisor
 
 
 @dataclass
@@ -42,8 +42,9 @@ def with_expectations(request: Request, compilations: Sequence[Compilation]) -> 
 
 
 class Compilation:
-    def __init__(self, supervisor: Supervisor, build: Build, settings: Settings) -> None:
-        self.supervisor, self.build, self.settings = supervisor, build, settings
+    def __init__(self, reporter: Reporter, build: Build, settings: Settings) -> None:
+        self.reporter, self.build, self.settings = reporter, build, settings
+        self.key = (build.name, build.version, build.source)
         self.variables: dict[str, str] = {}
         self.cures = Cures()
         self.plan: Plan | None = None
@@ -51,39 +52,38 @@ class Compilation:
         self.left_out: list[str] = []  # the site's GPUs that this build does without on purpose
 
     def start(self) -> None:
-        supervisor, build, settings = self.supervisor, self.build, self.settings
+        build, settings = self.build, self.settings
         if settings.mode == "off":
             return
-        with supervisor.own_work(Stage.PLAN):
-            plan = self.plan = prepare(build, settings)
-            self._judge([*plan.gpu.faults_at_start, *plan.warnings])
-            planned = {str(gpu.plain) for gpu in build.gpus}
-            self.left_out += [str(gpu.plain) for gpu in build.site_gpus if planned and str(gpu.plain) not in planned]
-            if settings.mode == "warn":
-                supervisor.note_changes(build.name, (f"would {change}" for change in plan.describe()))
-            else:
-                self._carry_out(plan)
-            self.session = Session(build, settings, plan.gpu)
-            self.variables.update(self.session.variables)
+        plan = self.plan = prepare(build, settings)
+        self._judge([*plan.gpu.faults_at_start, *plan.warnings])
+        planned = {str(gpu.plain) for gpu in build.gpus}
+        self.left_out += [str(gpu.plain) for gpu in build.site_gpus if planned and str(gpu.plain) not in planned]
+        if settings.mode == "warn":
+            self.reporter.note_changes(build.name, (f"would {change}" for change in plan.describe()))
+        else:
+            self._carry_out(plan)
+        self.session = Session(build, settings, plan.gpu)
+        self.variables.update(self.session.variables)
 
     def _judge(self, faults: Sequence[Fault]) -> None:
         """Also notes the GPUs that a waiver or the package's design leaves out, so that the audit agrees."""
         for ruling in waive(faults, self.settings.policy)[0]:
             if ruling.waiver or isinstance(ruling.fault.cause, GpusLeftOut):
                 self.left_out += ruling.fault.facts.get("unserved", ())
-        self.supervisor.judge(faults, self.settings)
+        self.reporter.judge(faults, self.settings)
 
     def _carry_out(self, plan: Plan) -> None:
         self.variables.update(plan.variables)
         self.cures.variables, self.cures.cmake_cache = dict(plan.variables), dict(plan.gpu.cmake_cache)
-        self.supervisor.note_changes(self.build.name, replace(plan, patches=[]).describe())
+        self.reporter.note_changes(self.build.name, replace(plan, patches=[]).describe())
         for patch in plan.patches:
             result = apply_patch(patch, self.build.source) if self.build.source else None
             if isinstance(result, Fault):
-                self.supervisor.judge([result], self.settings)
+                self.reporter.judge([result], self.settings)
             elif result:
                 self.cures.patches.append(patch)
-                self.supervisor.note_changes(self.build.name, [result])
+                self.reporter.note_changes(self.build.name, [result])
 
     def recipe_has_set(self, variables: Mapping[str, str]) -> None:
         """Takes over variables that the recipe changed after planning. The recipe's values win, and are validated."""
@@ -113,10 +113,10 @@ class Compilation:
     def finish(self, succeeded: bool) -> None:
         session, self.session = self.session, None
         if session:
-            with self.supervisor.own_work(Stage.AFTER_BUILD):
+            with self.reporter.own_work(Stage.AFTER_BUILD):
                 for stage, seconds in session.times():
-                    self.supervisor.stopwatch.add(stage, seconds)
+                    self.reporter.stopwatch.add(stage, seconds)
                 self.cures.cmake = session.cmake_steps(with_idle_projects=bool(self.cures.cmake_cache))
                 faults, changes = session.finish(succeeded)
-                self.supervisor.note_changes(self.build.name, changes)
+                self.reporter.note_changes(self.build.name, changes)
                 self._judge(faults)

@@ -7,11 +7,11 @@ from ..findings.fault import Fault
 from ..settings.layers import Settings
 from .cuda.plan import ARCH_LIST, plan_cuda
 from .description import Build
-from .early_checks.downloads import expected_download
-from .early_checks.pins import check_pins
+from .early_checks import run_checks
 from .gpu_plan import GpuPlan
 from .patches import choose_patches
 from .rocm import ROCM_ARCH, is_for_rocm, plan_rocm
+from .stages import Stage
 
 TARGET_LISTS = (ARCH_LIST, ROCM_ARCH)
 
@@ -41,4 +41,4 @@ def prepare(build: Build, settings: Settings) -> Plan:
         # The audit still needs to know the GPUs; everything else is left to the recipe.
         gpu = replace(gpu, variables={}, faults=[], cmake_cache={})
     patches = choose_patches(build, settings) if build.tool != "shell" else []
-    return Plan(gpu, gpu.variables, patches, [*check_pins(build), *expected_download(build)])
+    return Plan(gpu, gpu.variables, patches, run_checks(Stage.PLAN, settings, build))

@@ -20,15 +20,16 @@ from ..findings.judging import would_stop
 from ..findings.severity import Grade
 from ..gpu.sources import Survey
 from ..host.files import read_stream, read_text
-from ..host.redaction import redacted
 from ..settings.layers import Settings
 from .cmake.injection import PLAIN_PATH, wrapper_in, write_injection
 from .cuda.nvcc.verdict import expectation
 from .cuda.plan import ARCH_LIST
 from .description import Build
-from .early_checks.downloads import download_fault, may_download
+from .early_checks import run_checks
+from .early_checks.downloads import may_download
 from .gpu_plan import GpuPlan
 from .helper import STOP, check_configured, check_refused, check_unbuilt
+from .running_build import RunningBuild
 from .stages import Stage
 
 _MOST_FOLDERS = 5000
@@ -78,7 +79,7 @@ class Session:
             self.folder = tempfile.mkdtemp(prefix="torchhooks-", dir=parent if PLAIN_PATH.fullmatch(parent) else "/tmp")
             self.variables = write_injection(self.folder, build, settings, plan.cmake_cache)
             self.describe(build, plan)
-            if (plan.runs_nvcc and expectation(build, settings, plan).gpus) or plan.pending or may_download(build):
+            if (plan.runs_nvcc and self.running.expected.gpus) or plan.pending or may_download(build):
                 self._watch_setup_py()
             self._write_helper()
         except OSError as error:
@@ -92,9 +93,11 @@ class Session:
         own_list = {ARCH_LIST: value} if (value := build.variable(ARCH_LIST)) else {}
         if plan.pending:
             open(f"{self.folder}/pending", "w").close()  # for sitecustomize.py
+        expected = expectation(build, self.settings, plan)
+        self.running = RunningBuild(self.folder, build, self.settings, expected, build.environment)
         brief = replace(build, environment=own_list, survey=Survey(build.device_sources))
         with open(f"{self.folder}/build.pickle", "wb") as file:
-            pickle.dump((brief, self.settings, expectation(build, self.settings, plan)), file)
+            pickle.dump(self.running._replace(build=brief, environment={}), file)
 
     def _watch_setup_py(self) -> None:
         folder, rest = f"{self.folder}/python", self.build.environment.get("PYTHONPATH")
@@ -120,9 +123,6 @@ class Session:
         with open(f"{self.folder}/helper", "w", errors="surrogateescape") as script:
             script.write(_HELPER.format(stop=STOP, **{key: shlex.quote(word) for key, word in words.items()}))
 
-    def _lines(self, name: str) -> list[str]:
-        return list(dict.fromkeys(read_stream(f"{self.folder}/{name}").splitlines()))
-
     def times(self) -> Iterator[tuple[Stage, float]]:
         """Yields the seconds of each piece of our work inside the build, which noted its stage, start and end."""
         for line in read_stream(f"{self.folder}/times").splitlines():
@@ -143,12 +143,12 @@ class Session:
         try:
             faults = []
             for check in (check_configured, check_unbuilt) if succeeded else (check_refused,):
-                faults += check(self.folder, self.settings, self.build.environment)
+                faults += check(self.running)
             for path in sorted(glob.glob(f"{self.folder}/found-*"), key=os.path.getmtime):
                 with open(path, "rb") as file:
                     faults += pickle.load(file)
-            faults += [download_fault(self.build, redacted(url)) for url in self._lines("downloads")]
-            for task in self._lines("crashed"):
+            faults += run_checks(Stage.AFTER_BUILD, self.settings, self.running)
+            for task in self.running.lines("crashed"):
                 faults.append(Fault("internal-error", HelperCrashed(task), grade=Grade.SEEN))
             try:
                 Path(self.folder, "room").write_text("x")
@@ -156,7 +156,7 @@ class Session:
                 faults.append(not_checked("stage", "all of the build", said=f"{self.folder}: {error.strerror}"))
             if would_stop(faults, self.settings.policy):
                 self._configure_again_next_time()
-            return [*faults, *self._skipped_injection()], self._lines("changes")
+            return [*faults, *self._skipped_injection()], self.running.lines("changes")
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -174,7 +174,7 @@ class Session:
             for folder in dict.fromkeys([*self._built(), *self._freshly_configured()])
             if os.path.realpath(folder) not in injected and _MARK not in (_cache_of(folder) or _MARK)
         ]
-        for place in missed or self._lines("skipped"):
+        for place in missed or self.running.lines("skipped"):
             yield Fault("injection-skipped", NotInjected(), file=place, grade=Grade.SEEN)
         for prefix in self.build.prefixes if injected else ():
             if ";" in prefix:
@@ -185,7 +185,7 @@ class Session:
         return {os.path.realpath(read_text(path).partition("\n")[0].partition("\t")[2]) for path in records}
 
     def _built(self) -> list[str]:
-        return [*self._lines("built"), *self.build.build_folders]
+        return [*self.running.lines("built"), *self.build.build_folders]
 
     def _freshly_configured(self) -> Iterator[str]:
         for top in self.build.build_folders:

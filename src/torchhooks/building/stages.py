@@ -7,16 +7,19 @@ from time import monotonic
 
 
 class Stage(str, Enum):
-    """The points of a build at which torchhooks works, in their order."""
+    """The points of a build at which torchhooks works, in their order.
 
-    DEPENDENCIES = "dependencies"  # they are loaded, and nothing is built yet
-    PLAN = "plan"  # a source is unpacked and patched
-    CONFIGURE = "configure"  # CMake has configured a project
-    SETUP_PY = "setup-py"  # a setup.py is about to compile extensions that have GPU kernels
-    LINK_LINES = "link-lines"  # make or Ninja is about to compile its first object
-    GPU_COMPILER = "gpu-compiler"  # a build script is about to start nvcc or hipcc by itself
-    AFTER_LINK = "after-link"  # a shared library has been linked
-    AFTER_BUILD = "after-build"  # one source's commands have ended
+    The names in brackets are the arguments of the stage's early checks; `running` is a RunningBuild.
+    """
+
+    DEPENDENCIES = "dependencies"  # they are loaded, and nothing is built yet (request, uses_torch)
+    PLAN = "plan"  # a source is unpacked and patched (build)
+    CONFIGURE = "configure"  # CMake has configured a project (running, project)
+    SETUP_PY = "setup-py"  # a setup.py is about to compile GPU kernels (running, the path of its recorded commands)
+    LINK_LINES = "link-lines"  # make or Ninja is about to compile its first object (running, project, goals)
+    GPU_COMPILER = "gpu-compiler"  # a script is about to start nvcc or hipcc (running, the path of that command)
+    AFTER_LINK = "after-link"  # a shared library has been linked (running, output, *command)
+    AFTER_BUILD = "after-build"  # one source's commands have ended (running)
     INSTALL = "install"  # one extension has been installed
     AUDIT = "audit"  # everything has been installed
     FAILURE = "failure"  # the build has failed, at any of the stages above

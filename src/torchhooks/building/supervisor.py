@@ -1,67 +1,121 @@
-"""Supervises one installation: judges faults as they are found, shows them, and keeps the report."""
+"""Takes one installation through its stages.
+
+An adapter calls the methods below, in their order, as the build gets there. It passes functions that describe the
+build, so that a description is timed, is guarded against our own bugs, and is not made for a check that is off.
+The stages between `source_ready` and `sources_built` are reached inside the build, by helper.py.
+"""
 
 from __future__ import annotations
 
 import io
 import json
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from ..auditing.reporting import audit_and_rule
 from ..auditing.request import Provenance, Request
+from ..binary.loader.files import Files
 from ..diagnose.explain.failure import Scene, causes_in
 from ..diagnose.verify.installed import verify_installation
-from ..errors import UsageError
-from ..findings.fault import Fault, not_checked, our_bug
-from ..findings.formats.saving import save
-from ..findings.formats.text import render_report, tally
-from ..findings.judging import Judge, report_of
-from ..findings.report import Finding, Report, errors_in
+from ..findings.fault import Fault, not_checked
+from ..findings.formats.text import tally
 from ..findings.severity import Occasion
 from ..findings.waivers import Policy, Ruling
 from ..findings.wording.phrases import count, plain
 from ..gpu import left_out
 from ..host.files import read_text
-from ..host.redaction import redacted
 from ..settings.layers import Settings
-from .early_checks.dependencies import check_dependencies
-from .stages import Stage, Stopwatch
+from .compilation import Compilation, with_expectations
+from .description import Build
+from .early_checks import run_checks
+from .reporter import Reporter, stop_for
+from .session import NoRoom
+from .stages import Stage
 
 
-class BuildStopped(Exception):
-    """Raised to stop a build. The findings have already been shown, and the message sums them up."""
-
-
-class Supervisor:
+class Supervisor(Reporter):
     def __init__(self, settings: Settings, tool: str, say: Callable[[str], None], colour: bool = False) -> None:
-        self.settings, self.say, self.colour = settings, say, colour
-        self.stopwatch = Stopwatch()
-        self._judge = Judge(tool)
-        self._shown: set[Hashable] = set()
-        self.extra: dict[str, object] = {"mode": settings.mode}  # further keys of the report
-        self._checked, self._changes = 0, list[str]()
-        self.has_audited = False
+        super().__init__(settings, tool, say, colour)
+        self._unaudited: dict[object, Compilation] = {}  # of a source that is built again, the last build counts
+        self._has_audited = False
         self._left_out: dict[str, list[str]] = {}
         self._exercises: list[dict[str, object]] = []
         self._prefix = "/"
 
-    @property
-    def report(self) -> Report:
-        extra = {**self.extra, "seconds": self.stopwatch.seconds}
-        return replace(self._judge.report(), checked=self._checked, changes=self._changes, extra=extra)
+    def dependencies_loaded(
+        self, describe: Callable[[], Request | None], uses_torch: bool, check_declared: Callable[[], list[Fault]] = list
+    ) -> None:
+        """The request's paths are the prefixes of the run-time dependencies. The tool's own check goes first."""
+        if not self.settings.check("dependencies"):
+            return
+        with self.own_work(Stage.DEPENDENCIES):
+            self.judge(check_declared())
+            if request := describe():
+                self.judge(run_checks(Stage.DEPENDENCIES, self.settings, request, uses_torch))
 
-    def record(self, faults: Iterable[Fault], settings: Settings | None = None) -> list[Finding]:
-        """Judges the faults, shows the findings that are new, and returns the errors."""
-        return self._show(self._judge.rule(faults, (settings or self.settings).policy))
+    def source_ready(self, describe: Callable[[], Build], settings: Settings) -> Compilation | None:
+        """Plans and cures one source. The adapter runs its commands with the result's variables."""
+        compilation = None
+        with self.own_work(Stage.PLAN):
+            compilation = Compilation(self, describe(), settings)
+            self._unaudited[compilation.key] = compilation
+            try:
+                compilation.start()
+            except NoRoom as error:
+                if compilation.build.tool != "shell":  # `run` must not keep a command from working
+                    raise
+                self.could_not_check("the build while it runs, nor cure its CMake projects", error)
+        return compilation
+
+    def sources_built(self, succeeded: bool, only: Compilation | None = None) -> None:
+        """Collects what was found inside the build, for one source or for all whose commands were still running."""
+        with ExitStack() as stack:  # one that stops the build must not keep the others from cleaning up
+            for compilation in [only] if only else reversed(self._unaudited.values()):
+                stack.callback(compilation.finish, succeeded)
+
+    def part_installed(
+        self,
+        prefix: str,
+        compilation: Compilation | None,
+        list_files: Callable[[], Iterable[str]],
+        describe: Callable[[], Request],
+        settings: Settings,
+    ) -> None:
+        """Audits the files that one extension has just installed."""
+        compilations = [compilation] if compilation else []
+        if compilation:
+            self._unaudited.pop(compilation.key, None)
+            compilation.finish(succeeded=True)
+        with self.own_work(Stage.INSTALL):
+            binaries = sorted(filter(Files().elf, list_files()))
+            self._leave_out(compilation.left_out if compilation else (), prefix, binaries)
+            if binaries and settings.check("audit"):
+                stop_for(self._show(self._audit(with_expectations(describe(), compilations))[0]))
+
+    def all_installed(self, prefix: str, describe: Callable[[], list[Request]]) -> None:
+        """Audits the installation. Any requests after the first are for files that have settings of their own."""
+        self.sources_built(succeeded=True)
+        compilations = list(self._unaudited.values())
+        with self.own_work(Stage.AUDIT):
+            for compilation in compilations:
+                self._leave_out(compilation.left_out, prefix, [prefix])
+            if requests := describe():
+                self._audit_whole([with_expectations(requests[0], compilations), *requests[1:]])
+
+    def finish(self) -> None:
+        """Marks a finished installation as unchecked if it was never audited, so that it does not look clean."""
+        if not (self._has_audited or self.report.unchecked):
+            self.record([not_checked("switched_off", "the audit of the installation")])
 
     def record_failure(self, log: str | bytes) -> None:
         """Records why a command has just failed, from its log file or its output. No setting or waiver applies."""
         if not self.report.ok:  # the cause has just been shown
             return
         try:
-            with io.BytesIO(log) if isinstance(log, bytes) else open(log, "rb") as stream:
+            stream = io.BytesIO(log) if isinstance(log, bytes) else open(log, "rb")  # noqa: SIM115
+            with self.stopwatch.timing(Stage.FAILURE), stream:
                 faults, notes, _ = causes_in(stream, Scene(self.settings, os.environ, is_here=True))
         except Exception as error:  # the build tool's own error must still be shown
             self.could_not_check("the output of the failed command", error)
@@ -70,44 +124,10 @@ class Supervisor:
         if faults and notes:
             self.say(plain(f"note: {'; '.join(notes)}"))
 
-    def judge(self, faults: Iterable[Fault], settings: Settings | None = None) -> None:
-        _stop_for(self.record(faults, settings))
-
-    def _show(self, rulings: Sequence[Ruling]) -> list[Finding]:
-        findings = self._judge.findings(rulings)
-        new = {(key, each.severity): each for key, each in findings.items() if (key, each.severity) not in self._shown}
-        self._shown.update(new)
-        for paragraph in render_report(report_of(new.values()), self.colour):
-            self.say(paragraph)
-        return errors_in(findings.values())
-
-    @contextmanager
-    def own_work(self, stage: Stage) -> Iterator[None]:
-        """Times the block, and reports an unexpected exception in it as a bug in torchhooks."""
-        try:
-            with self.stopwatch.timing(stage):
-                yield
-        except (BuildStopped, UsageError):
-            raise
-        except Exception as error:
-            self.judge([our_bug(error, f"the {stage.value} stage")])
-
-    def note_changes(self, name: str, changes: Iterable[str]) -> None:
-        for change in changes:
-            self._changes.append(f"{name}: {change}" if name else change)
-            self.say(plain(self._changes[-1]))
-
-    def leave_out(self, gpus: Sequence[str], prefix: str, paths: Iterable[str]) -> None:
-        """Records that these installed files, or the whole prefix, lack these GPUs on purpose."""
-        self._prefix = os.path.realpath(prefix)
-        for path in map(self._below_prefix, paths if gpus else ()):
-            self._left_out[path] = list(dict.fromkeys([*self._left_out.get(path, ()), *gpus]))
-            self.extra[left_out.KEY] = self._left_out
-
     def keep_record(self, report: str, prefix: str) -> None:
         """Keeps the GPUs that an earlier report of this installation lists as left out."""
         for name, gpus in left_out.read_record(report).items():
-            self.leave_out(gpus, prefix, [os.path.join(prefix, name)])
+            self._leave_out(gpus, prefix, [os.path.join(prefix, name)])
 
     def continue_from(self, report: str, prefix: str) -> None:
         """Keeps what the report of the original build says was changed in it."""
@@ -115,41 +135,35 @@ class Supervisor:
         with suppress(ValueError, LookupError, TypeError):
             self._changes += filter(None, map(str, json.loads(read_text(report, 1 << 26))["changes"]))
 
+    def _leave_out(self, gpus: Sequence[str], prefix: str, paths: Iterable[str]) -> None:
+        """Records that these installed files, or the whole prefix, lack these GPUs on purpose."""
+        self._prefix = os.path.realpath(prefix)
+        if not gpus:
+            return
+        for path in map(self._below_prefix, paths):
+            self._left_out[path] = list(dict.fromkeys([*self._left_out.get(path, ()), *gpus]))
+            self.extra[left_out.KEY] = self._left_out
+
     def _below_prefix(self, path: str) -> str:
         return os.path.relpath(os.path.realpath(path), self._prefix)
 
     def _gpus_left_out_of(self, path: str) -> list[str]:
         return [*self._left_out.get(".", ()), *self._left_out.get(self._below_prefix(path), ())]
 
-    def could_not_check(self, what: str, said: object) -> None:
-        self.record([not_checked("stage", what, said=redacted(str(said)))])
-
-    def check_dependencies(self, request: Request, uses_torch: bool) -> None:
-        """Audits the request's paths, which are the prefixes of the run-time dependencies."""
-        if not self.settings.check("dependencies"):
-            return
-        with self.own_work(Stage.DEPENDENCIES):
-            self.judge(check_dependencies(request, uses_torch))
-
-    def audit_part(self, request: Request) -> None:
-        """Audits the files that one step has just installed."""
-        _stop_for(self._show(self._audit(request)[0]))
-
-    def audit_whole(self, requests: Sequence[Request]) -> None:
-        """Audits the finished installation. There is one request for each set of files with its own settings."""
+    def _audit_whole(self, requests: Sequence[Request]) -> None:
         requests = [request for request in requests if request.settings.check("audit")]
         audits = [self._audit(request) for request in requests]
         self._checked = sum(checked for _, checked in audits)
-        rulings = [ruling for each, _ in audits for ruling in each]
+        rulings = [ruling for found, _ in audits for ruling in found]
         waivers = [waiver for request in requests for waiver in request.settings.waivers]
         errors = self._show(rulings)
         if not errors:
             errors = self._show([ruling for request in requests for ruling in self._exercise(request)])
         errors += self._show(self._judge.rule_on_unused(waivers, self.settings.policy))
-        self.has_audited = bool(requests)
+        self._has_audited = bool(requests)
         if requests:
             self.say(f"{count(self._checked, 'ELF file')} checked: {tally(self.report)}")
-        _stop_for(errors)
+        stop_for(errors)
 
     def _exercise(self, request: Request) -> list[Ruling]:
         if not (request.settings.check("verify") and request.settings.check("trial")):
@@ -170,23 +184,3 @@ class Supervisor:
         provenance = request.provenance if request.is_in_a_build else Provenance.COMPILED
         request = replace(request, confirm=True, provenance=provenance, left_out=self._gpus_left_out_of)
         return audit_and_rule(request, self._judge)
-
-    def finish(self) -> None:
-        """Marks a finished installation as unchecked if it was never audited, so that it does not look clean."""
-        if not (self.has_audited or self.report.unchecked):
-            self.record([not_checked("switched_off", "the audit of the installation")])
-
-    def save(self, path: str) -> bool:
-        """Saves the report and returns whether that worked. A failure only warns, and does not stop the build."""
-        try:
-            save(self.report, path)
-        except UsageError as error:
-            self.say(plain(f"warning: {error}"))
-            return False
-        return True
-
-
-def _stop_for(errors: Sequence[Finding]) -> None:
-    if errors:
-        reasons = "; ".join(f"[{finding.code}] {plain(finding.summary)}" for finding in errors[:3])
-        raise BuildStopped(f"torchhooks stopped the build: {reasons}")

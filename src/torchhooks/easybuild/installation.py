@@ -1,5 +1,7 @@
 """Follows one easyblock through its steps."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,10 +12,12 @@ from typing import Any
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option, log_path
 
+from ..auditing.request import Request
 from ..building.preflight.sources import ONLY_IN_THE_BUILD
 from ..building.preflight.text import render_package
 from ..building.stages import Stage
-from ..building.supervisor import BuildStopped, Supervisor
+from ..building.supervisor import Supervisor
+from ..errors import BuildStopped
 from ..findings.report import REPORT_NAME
 from ..findings.wording.phrases import plain
 from . import recipe
@@ -49,7 +53,7 @@ class SupervisedInstallation:
         self.layers = recipe_layers(block.cfg)
         self.settings = layered(self.layers)
         self.supervisor = Supervisor(self.settings, "easybuild", self._say)
-        self.audit = PrefixAudit(block, self.layers, self.supervisor)
+        self.audit = PrefixAudit(block, self.layers)
         self.sources: list[SourceSteps] = []
         self.extensions: list[SourceSteps] = []
         self._active = self._diagnosed = self._installed = self._foreseen = False
@@ -85,7 +89,7 @@ class SupervisedInstallation:
             self.audit.search = recipe.roots(os.environ)
             self._activate()
             if not (build_option("module_only") or self.block.cfg.get("module_only")):
-                self._check_dependencies()
+                self.supervisor.dependencies_loaded(self._dependencies, uses_torch=not recipe.builds_torch(self.block))
 
     def _show_forecast(self) -> None:
         from .forecast import foresee
@@ -124,17 +128,14 @@ class SupervisedInstallation:
         self._add_source(component)
         return component
 
-    def _check_dependencies(self) -> None:
-        if not self.settings.check("dependencies"):
-            return
+    def _dependencies(self) -> Request | None:
         try:
             environment = future_environment(self.block)
         except EasyBuildError as error:
             self.supervisor.could_not_check("the dependencies, whose modules do not load yet", error.msg)
-            return
+            return None
         request = request_for(self.block, recipe.roots(environment), environment, self.settings)
-        request = replace(request, search=self.audit.search, never_import=())
-        self.supervisor.check_dependencies(request, uses_torch=not recipe.builds_torch(self.block))
+        return replace(request, search=self.audit.search, never_import=())
 
     @contextmanager
     def _extensions_created(self) -> Iterator[None]:
@@ -169,9 +170,8 @@ class SupervisedInstallation:
     def _after_extension(self, steps: SourceSteps) -> Iterator[None]:
         yield
         self._installed = True
-        steps.finish(succeeded=True)
-        with self.supervisor.own_work(Stage.INSTALL):
-            self.audit.after_extension(steps)
+        files, request = partial(self.audit.files_added_by, steps), partial(self.audit.extension_request, steps)
+        self.supervisor.part_installed(self.block.installdir, steps.compilation, files, request, steps.settings)
 
     @contextmanager
     def _sanity_check(self) -> Iterator[None]:
@@ -196,11 +196,7 @@ class SupervisedInstallation:
             return
         self._active, self._installed = True, not is_only_check
         self.audit.search = self.audit.search or build_dependency_roots(self.block)
-        with self.supervisor.own_work(Stage.AUDIT):
-            for steps in self.sources:
-                steps.finish(succeeded=True)
-            compilations = [steps.compilation for steps in self.sources if steps.compilation]
-            self.audit.whole(environment, compilations)
+        self.supervisor.all_installed(self.block.installdir, partial(self.audit.final_requests, environment))
         self._save_in_prefix()
 
     @contextmanager
@@ -253,8 +249,8 @@ class SupervisedInstallation:
             is_failure = (
                 not isinstance(error, (KeyboardInterrupt, SystemExit)) and type(error).__name__ != "StopException"
             )
-            for steps in self.sources:
-                steps.abandon()
+            with suppress(BuildStopped):  # the build's own error must still be shown
+                self.supervisor.sources_built(succeeded=False)
             if is_failure and not self._diagnosed and not self.block.dry_run and (self._active or self._in_scope({})):
                 self._diagnosed = True
                 self._diagnose()

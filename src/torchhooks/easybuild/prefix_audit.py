@@ -1,17 +1,15 @@
-"""Audits an installation's prefix after each extension, and once more as a whole before the sanity check."""
+"""Describes the audits of a prefix: one after each extension, and one of the whole before the sanity check."""
 
 from __future__ import annotations
 
 import glob
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ..auditing.request import Request
 from ..auditing.walk import Inventory
 from ..binary.loader.files import Files
-from ..building.compilation import Compilation, with_expectations
-from ..building.supervisor import Supervisor
 from ..host.python.distributions import Distributions, normal_name
 from ..host.python.packages import Packages
 from .environments import installed_environment
@@ -26,8 +24,8 @@ _FIXABLE_LATER = ("missing-library", "shadowed-library", "unsafe-rpath", "execut
 
 
 class PrefixAudit:
-    def __init__(self, block: Any, layers: Layers, supervisor: Supervisor) -> None:
-        self.block, self.layers, self.supervisor = block, layers, supervisor
+    def __init__(self, block: Any, layers: Layers) -> None:
+        self.block, self.layers = block, layers
         self.search: list[str] = []  # the prefixes of all dependencies
         self._known: set[str] | None = None
         self._installed_by: dict[str, set[str]] = {}
@@ -57,35 +55,28 @@ class PrefixAudit:
             only=only,
         )
 
-    def after_extension(self, steps: SourceSteps) -> None:
+    def files_added_by(self, steps: SourceSteps) -> set[str]:
         before, self._known = self._known or set(), self._candidates()
         new = self._installed_by[steps.block.name] = self._known - before
-        binaries, compilations = sorted(filter(Files().elf, new)), [steps.compilation] if steps.compilation else []
-        for each in compilations:
-            self.supervisor.leave_out(each.left_out, self.block.installdir, binaries)
-        if not steps.settings.check("audit") or not binaries:
-            return
+        return new
+
+    def extension_request(self, steps: SourceSteps) -> Request:
+        new = self._installed_by[steps.block.name]
         request = self._request(installed_environment(self.block), steps.layers, new.__contains__)
-        request = with_expectations(request, compilations)
         # A wheel may rely on a later extension, and post-install commands may edit RPATH or RUNPATH.
         may_be_fixed = str(steps.block.src).endswith(".whl") or self.block.cfg.get_ref("postinstallcmds")
-        self.supervisor.audit_part(replace(request, is_interim=True, postponed=_FIXABLE_LATER if may_be_fixed else ()))
+        return replace(request, is_interim=True, postponed=_FIXABLE_LATER if may_be_fixed else ())
 
-    def whole(self, environment: dict[str, str], compilations: Sequence[Compilation]) -> None:
-        """Audits the whole prefix. An extension that has its own settings is judged by those."""
-        supervisor, cfg = self.supervisor, self.block.cfg
-        for each in compilations:
-            supervisor.leave_out(each.left_out, self.block.installdir, [self.block.installdir])
+    def final_requests(self, environment: dict[str, str]) -> list[Request]:
+        """Covers the whole prefix. An extension that has its own settings is judged by those."""
+        cfg = self.block.cfg
         layers = {name: extension_layers(cfg, name) for name, _, _ in extensions_of(cfg)}
         apart = {name: own for name, own in layers.items() if sets_apart(self.layers, own)}
         owned = {name: self._installed_by.get(name) or self._recorded_files(name) for name in apart}
         claimed = set().union(*owned.values())
         rest = self._request(environment, self.layers, lambda path: path not in claimed)
-        requests = [with_expectations(rest, compilations)]
-        requests += [
-            self._request(environment, self.layers + own, owned[name].__contains__) for name, own in apart.items()
-        ]
-        supervisor.audit_whole(requests)
+        others = [self._request(environment, self.layers + apart[name], owned[name].__contains__) for name in apart]
+        return [rest, *others]
 
     def _recorded_files(self, name: str) -> set[str]:
         """Returns the files that pip recorded for an extension that an earlier run installed."""

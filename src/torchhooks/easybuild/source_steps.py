@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,8 +13,7 @@ from ..building.compilation import Compilation
 from ..building.cuda.plan import ARCH_LIST
 from ..building.description import Build
 from ..building.plan import TARGET_LISTS
-from ..building.stages import Stage
-from ..building.supervisor import BuildStopped, Supervisor
+from ..building.supervisor import Supervisor
 from ..knowledge import table
 from .gpus import package_gpus
 from .layers import Layers, layered
@@ -65,28 +64,17 @@ class SourceSteps:
     @contextmanager
     def _planned_step(self, step: str) -> Iterator[None]:
         if not self._running:
-            with self.supervisor.own_work(Stage.PLAN):
-                self.compilation = Compilation(self.supervisor, self._describe(), self.settings)
-                self.compilation.start()
+            self.compilation = self.supervisor.source_ready(self._describe, self.settings)
             self._running = True
         try:
             with self._variables():
                 yield
         except BaseException:
-            self.finish(succeeded=False)
+            self.supervisor.sources_built(succeeded=False, only=self.compilation)
             raise
         if step == _STEPS[-1]:
-            self.finish(succeeded=True)
-
-    def finish(self, succeeded: bool) -> None:
-        self._running = False
-        if self.compilation:
-            self.compilation.finish(succeeded)
-
-    def abandon(self) -> None:
-        """Cleans up after a build that failed outside these steps."""
-        with suppress(BuildStopped):
-            self.finish(succeeded=False)
+            self._running = False  # an iterative build starts again
+            self.supervisor.sources_built(succeeded=True, only=self.compilation)
 
     @contextmanager
     def _variables(self) -> Iterator[None]:

@@ -7,8 +7,7 @@ from typing import Any
 
 from easybuild.tools.build_log import EasyBuildError
 
-from ..building.supervisor import BuildStopped
-from ..errors import UsageError
+from ..errors import BuildStopped, UsageError
 from ..findings.wording.phrases import plain
 from ..settings.layers import Settings, load_build_settings
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -17,9 +17,13 @@ from ..findings.waivers import Policy, Waiver
 from ..gpu.interface import Gpu
 from ..gpu.vendors import parse_driver, parse_gpus
 from ..host.python.distributions import spellings
-from ..knowledge import known_codes, parse_toml
-from .shape import MODES, check_choice, checked
+from ..knowledge import known_codes, parse_toml, table
+from . import keys, rows
+from .shape import GLOBS, check_choice, check_shape
 
+SCHEMA = 1
+MODES = ("fail", "warn", "off")
+_CURES = ("cmake_targets", "gloo", "cuda", "patches")
 _LARGEST_FILE = 1 << 20
 # The TOML parser's time grows with the square of a dotted key's length.
 _DEEP_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){50}"""
@@ -31,35 +35,84 @@ class PackageRow(NamedTuple):
     names: tuple[str, ...]  # globs
     versions: str
     data: Mapping[str, Any]
+    waivers: tuple[Waiver, ...]
 
     def is_for(self, name: str, version: str) -> bool:
         is_named = any(fnmatchcase(spelling, glob) for spelling in spellings(name) for glob in self.names)
         return is_named and (not self.versions or is_in_range(version, self.versions))
 
 
+def _schema(_: str, value: int) -> int:
+    if value != SCHEMA:
+        raise UsageError(f"schema {value} is not known to this torchhooks, which reads {SCHEMA}")
+    return value
+
+
+def _trial_seconds(name: str, value: int) -> int:
+    if value < 1:
+        raise UsageError(f"{name} must be at least 1; checks.trial = false switches the trial off")
+    return value
+
+
+def _driver(_: str, value: object) -> tuple[int, ...]:
+    if isinstance(value, float):  # 525.60 and 525.6 would be one number
+        raise UsageError(f'put the driver\'s version in quotes: driver = "{value}"')
+    return parse_driver(value)
+
+
+def _checks(name: str, value: Mapping[str, object]) -> object:
+    """Checks the switches' names only now, because listing them means reading the tables."""
+    codes = known_codes()
+    early = [row["switch"] for row in table("early_checks")["checks"] if row.get("switch") not in (None, *codes)]
+    check_shape(value, dict.fromkeys([*early, "audit", "trial", "verify", "dependents", *codes], bool), name, _KEYS)
+    return value
+
+
+def _package(number: int, row: rows.Row) -> PackageRow:
+    if not row.get("name"):
+        raise UsageError(f"package {number} needs a name")
+    rows.check_versions(row, f"package {number}")
+    names, versions = rows.package_globs(row["name"]), row.get("versions", "")
+    data = {key: value for key, value in row.items() if key in _KEYS}
+    own = Settings().layered(data, f"package {number}")
+    data.pop("waive", None)
+    waivers = tuple(waiver._replace(packages=names, versions=versions) for waiver in own.waive)
+    return PackageRow(names, versions, data, waivers)
+
+
+_PACKAGE_SHAPE: dict[str, Any] = {"name": GLOBS, "versions": str}  # the other keys are added below
+
+
 @dataclass(frozen=True)
 class Settings:
-    mode: str = "fail"
+    schema: int = keys.key(int, SCHEMA, _schema, is_site_wide=True)
+    mode: str = keys.choice(MODES, "fail")
+    cuda_cc: tuple[Gpu, ...] = keys.key(object, (), parse_gpus)
+    amdgpu: tuple[Gpu, ...] = keys.key(object, (), parse_gpus)
+    cxx_standard: int | None = keys.choice(rows.CXX_STANDARDS)
+    page_size: int | None = keys.choice((4096, 16384, 65536))
+    trial_seconds: int = keys.key(int, 60, _trial_seconds)
+    driver: tuple[int, ...] = keys.key(object, (), _driver)
+    scope: Mapping[str, Any] = keys.key(
+        {"include": [str], "exclude": [str]}, {}, merge=keys.extended, is_site_wide=True
+    )
+    cures: Mapping[str, bool] = keys.key(dict.fromkeys(_CURES, bool), {}, merge=keys.updated)
+    checks: Mapping[str, bool] = keys.key({"*": object}, {}, _checks, keys.updated)
+    targets: Mapping[str, rows.Row] = keys.named_rows(rows.TARGET, rows.check_target)
+    families: Mapping[str, rows.Row] = keys.named_rows(rows.FAMILY, rows.check_family)
+    opens: Mapping[str, rows.Row] = keys.named_rows(rows.OPENED, rows.check_opened)
+    exercises: Mapping[str, rows.Row] = keys.named_rows(rows.EXERCISE, rows.check_exercise)
+    waive: tuple[Waiver, ...] = keys.listed_rows(rows.WAIVER, rows.read_waiver)
+    package: tuple[PackageRow, ...] = keys.listed_rows(_PACKAGE_SHAPE, _package, is_site_wide=True)
+
     is_for_a_build: bool = True  # only a build has a mode
-    cuda_cc: tuple[Gpu, ...] = ()
-    amdgpu: tuple[Gpu, ...] = ()
-    driver: tuple[int, ...] = ()
-    cxx_standard: int | None = None
-    page_size: int | None = None
-    trial_seconds: int = 60
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    cures: Mapping[str, bool] = field(default_factory=dict)
-    checks: Mapping[str, bool] = field(default_factory=dict)
-    targets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    families: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    opens: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    exercises: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    waivers: tuple[Waiver, ...] = ()
-    package_waivers: tuple[Waiver, ...] = ()  # these name other packages, so they are never reported as unused
-    packages: tuple[PackageRow, ...] = ()
     chosen: frozenset[str] = frozenset()  # the keys that are set for this package, and not for the whole site
     recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def waivers(self) -> tuple[Waiver, ...]:
+        """The waivers that name no package. Only these are reported when they are unused."""
+        return tuple(waiver for waiver in self.waive if not waiver.packages)
 
     def cure(self, name: str) -> bool:
         return self.mode != "off" and self.cures.get(name, True)
@@ -95,104 +148,48 @@ class Settings:
         switched_off = frozenset(name for name in names if not self.check(name))
         in_a_build = Occasion.BUILD_IN_WARN_MODE if self.mode == "warn" else Occasion.BUILD
         occasion = in_a_build if self.is_for_a_build else Occasion.COMMAND
-        return Policy(self.waivers + self.package_waivers, switched_off, occasion, recipe=self.recipe)
+        waivers = tuple(sorted(self.waive, key=lambda waiver: bool(waiver.packages)))
+        return Policy(waivers, switched_off, occasion, recipe=self.recipe)
 
     def with_rows_for(self, name: str, version: str) -> Settings:
         """Returns these settings with each [[package]] table for that package on top, in the order of the file."""
         settings = self
-        for row in self.packages:
+        for row in self.package:
             if row.is_for(name, version):
                 settings = settings.layered(row.data, "[[package]]")
         return settings
 
     def for_package(self, name: str, version: str) -> Settings:
         """Returns the settings for one package's build, in which the waivers that name it count as its recipe's own."""
-        ours = [each for each in self.package_waivers if each.is_for((one, version) for one in spellings(name))]
-        return replace(
-            self,
-            waivers=self.waivers + tuple(each._replace(packages=(), versions="") for each in ours),
-            package_waivers=tuple(each for each in self.package_waivers if each not in ours),
-        )
+        names = [(spelling, version) for spelling in spellings(name)]
+        ours = [waiver for waiver in self.waive if waiver.packages and waiver.is_for(names)]
+        others = [waiver for waiver in self.waive if waiver not in ours]
+        return replace(self, waive=(*others, *(waiver._replace(packages=(), versions="") for waiver in ours)))
 
     def covers(self, name: str, by_default: bool) -> bool:
-        def listed(patterns: Iterable[str]) -> bool:
-            return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns)
+        def listed(key: str) -> bool:
+            return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in self.scope.get(key, ()))
 
-        return not listed(self.exclude) and (by_default or listed(self.include))
+        return not listed("exclude") and (by_default or listed("include"))
 
-    def layered(self, data: object, origin: str) -> Settings:
+    def layered(self, data: Any, origin: str) -> Settings:
         """Returns these settings with `data` on top. Tables merge, waivers add up, and TORCHHOOKS_MODE beats all."""
         forced = _forced_mode() if self.is_for_a_build else "fail"
         if forced == "off":
             return Settings(mode="off")
         try:
-            data = checked(data)
-            cuda_cc = parse_gpus("cuda_cc", data["cuda_cc"]) if "cuda_cc" in data else self.cuda_cc
-            amdgpu = parse_gpus("amdgpu", data["amdgpu"]) if "amdgpu" in data else self.amdgpu
-            driver = _driver(data["driver"]) if "driver" in data else self.driver
-            tables = data.get("package", ())
-            for number, row in enumerate(tables, start=1):
-                Settings().layered(_without(row, "name", "versions"), f"package {number}")
+            check_shape(data, {name: key.shape for name, key in _KEYS.items()}, "", _KEYS)
+            new = {name: key.read(name, data[name]) for name, key in _KEYS.items() if name in data}
         except UsageError as error:
             raise UsageError(f"{origin}: {error}") from None
-        waivers = [_waiver(row) for row in data.get("waive", ())]
-        rows = [
-            PackageRow(_package_globs(row["name"]), row.get("versions", ""), _without(row, "name", "versions", "waive"))
-            for row in tables
-        ]
-        # These become waivers for a package, which audits outside a build honour too.
-        waivers += [
-            _waiver({**each, "package": row["name"], "versions": row.get("versions", "")})
-            for row in tables
-            for each in row.get("waive", ())
-        ]
-        return replace(
-            self,
-            mode=forced or data.get("mode", self.mode),
-            cuda_cc=cuda_cc,
-            amdgpu=amdgpu,
-            driver=driver,
-            cxx_standard=data.get("cxx_standard", self.cxx_standard),
-            page_size=data.get("page_size", self.page_size),
-            trial_seconds=data.get("trial_seconds", self.trial_seconds),
-            include=self.include + tuple(data.get("scope", {}).get("include", ())),
-            exclude=self.exclude + tuple(data.get("scope", {}).get("exclude", ())),
-            cures={**self.cures, **data.get("cures", {})},
-            checks={**self.checks, **data.get("checks", {})},
-            targets={**self.targets, **data.get("targets", {})},
-            families={**self.families, **data.get("families", {})},
-            opens={**self.opens, **data.get("opens", {})},
-            exercises={**self.exercises, **data.get("exercises", {})},
-            packages=self.packages + tuple(rows),
-            chosen=self.chosen.union(data),
-            waivers=self.waivers + tuple(each for each in waivers if not each.packages),
-            package_waivers=self.package_waivers + tuple(each for each in waivers if each.packages),
-        )
+        merged = replace(self, **{name: _KEYS[name].merge(getattr(self, name), value) for name, value in new.items()})
+        # The waivers of a [[package]] table become waivers for that package, which audits outside a build honour too.
+        waivers = merged.waive + tuple(waiver for row in new.get("package", ()) for waiver in row.waivers)
+        return replace(merged, mode=forced or merged.mode, waive=waivers, chosen=self.chosen.union(data))
 
 
-def _driver(value: object) -> tuple[int, ...]:
-    if isinstance(value, float):  # 525.60 and 525.6 would be one number
-        raise UsageError(f'put the driver\'s version in quotes: driver = "{value}"')
-    return parse_driver(value)
-
-
-def _without(row: Mapping[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: value for key, value in row.items() if key not in keys}
-
-
-def _globs(value: Any) -> tuple[str, ...]:
-    return (value,) if value and isinstance(value, str) else tuple(value or ())
-
-
-def _package_globs(value: Any) -> tuple[str, ...]:
-    # The normal form of the glob py-* would match every name.
-    return tuple(spellings(each)[0 if set(each) & set("*?[") else 1] for each in _globs(value))
-
-
-def _waiver(row: Mapping[str, Any]) -> Waiver:
-    files, symbols, libraries = (_globs(row.get(key)) for key in ("file", "symbol", "library"))
-    packages = _package_globs(row.get("package"))
-    return Waiver(row["code"], row["reason"], files, symbols, libraries, packages, row.get("versions", ""))
+_KEYS: dict[str, keys.Key] = {entry.name: entry.metadata["key"] for entry in fields(Settings) if entry.metadata}
+_PACKAGE_SHAPE.update({name: key.shape for name, key in _KEYS.items() if not key.is_site_wide})
 
 
 def _forced_mode() -> str:

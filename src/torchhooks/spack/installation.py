@@ -13,14 +13,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..building.compilation import Compilation, with_expectations
+from ..auditing.request import Request
 from ..building.description import Build
 from ..building.stages import Stage
-from ..building.supervisor import BuildStopped, Supervisor
-from ..errors import UsageError
+from ..building.supervisor import Supervisor
+from ..errors import BuildStopped, UsageError
 from ..findings.report import REPORT_NAME, errors_in
 from ..findings.wording.phrases import plain
 from ..gpu.sources import survey
+from ..host.python.distributions import normal_name
 from ..host.python.torch import find_torch
 from ..settings.layers import Settings, load_build_settings
 from . import specs
@@ -59,8 +60,7 @@ def audit_binaries(spec: Any) -> None:
             return
         supervisor = Supervisor(settings, "spack", _say)
         supervisor.continue_from(_report_path(spec), str(spec.prefix))
-        with supervisor.own_work(Stage.AUDIT):
-            supervisor.audit_whole([specs.audit_request(spec, settings)])
+        supervisor.all_installed(str(spec.prefix), lambda: [specs.audit_request(spec, settings)])
     except (UsageError, BuildStopped) as error:
         shutil.rmtree(spec.prefix, ignore_errors=True)
         if isinstance(error, UsageError):
@@ -102,38 +102,43 @@ class SupervisedInstallation:
         named = os.environ.get("TORCHHOOKS_CONFIG")
         self.settings_file = os.path.abspath(named) if named else None  # the phases run in the source directory
         self.supervisor: Supervisor | None = None
-        self.compilation: Compilation | None = None
 
     def run_phase(self, execute: Callable[[], None], is_first: bool, is_last: bool) -> None:
         try:
             if is_first:
                 self._start()
-            try:
+            if self.supervisor:
+                self._supervise(self.supervisor, execute, is_last)
+            else:
                 execute()
-            except BaseException as error:
-                self._finish(succeeded=False)
-                if isinstance(error, Exception):
-                    self._diagnose(error)
-                raise
             if is_last:
-                self._finish(succeeded=True)
-                self._audit()
                 self._archive_extended_recipes()
         except UsageError as error:
             raise from_spack("InstallError")(f"torchhooks: {plain(str(error))}") from None
         except BuildStopped as stop:
             raise from_spack("InstallError")(str(stop), self._account()) from None
 
-    def _diagnose(self, error: Any) -> None:
+    def _supervise(self, supervisor: Supervisor, execute: Callable[[], None], is_last: bool) -> None:
+        try:
+            execute()
+        except BaseException as error:
+            supervisor.sources_built(succeeded=False)
+            if isinstance(error, Exception) and supervisor.report.ok:
+                self._diagnose(supervisor, error)
+            raise
+        if is_last:
+            supervisor.all_installed(str(self.spec.prefix), partial(self._audit_requests, supervisor.settings))
+            supervisor.finish()
+            supervisor.save(_report_path(self.spec))
+
+    def _diagnose(self, supervisor: Supervisor, error: Any) -> None:
         """Adds a known cause to the log and to Spack's error, while the build's environment can be looked at."""
-        if self.supervisor is None or not self.supervisor.report.ok:
-            return
         sys.stdout.flush()
         time.sleep(_SECONDS_FOR_THE_LOG)
         # The old installer keeps a log for each phase, and joins them only afterwards.
         path = [self.package.log_path, *getattr(self.package, "phase_log_files", ())][-1]
-        self.supervisor.record_failure(path)
-        if errors := errors_in(self.supervisor.report.findings):
+        supervisor.record_failure(path)
+        if errors := errors_in(supervisor.report.findings):
             error.message = f"{account_of(errors, None)}\n{error.message}"
 
     def _account(self) -> str:
@@ -147,16 +152,14 @@ class SupervisedInstallation:
         if settings.mode == "off":
             return
         supervisor = self.supervisor = Supervisor(settings, "spack", _say)
-        with supervisor.own_work(Stage.PLAN):
-            build = self._describe(settings)
-            request = specs.dependencies_request(self.spec, settings)
-            if settings.check("dependencies"):
-                supervisor.judge(check_externals(self.spec))
-            supervisor.check_dependencies(request, uses_torch=not build.is_torch)
-            self.compilation = Compilation(supervisor, build, settings)
-            self.compilation.start()
-            os.environ.update(self.compilation.variables)  # the build has a process of its own
-            self._wrap_cmake()
+        dependencies = partial(specs.dependencies_request, self.spec, settings)
+        uses_torch = normal_name(self.spec.name) != "torch"
+        supervisor.dependencies_loaded(dependencies, uses_torch, partial(check_externals, self.spec))
+        if compilation := supervisor.source_ready(partial(self._describe, settings), settings):
+            os.environ.update(compilation.variables)  # the build has a process of its own
+            if compilation.session:
+                with supervisor.own_work(Stage.PLAN):
+                    self._wrap_cmake(compilation.session.wrapper)
 
     def _describe(self, settings: Settings) -> Build:
         spec, source = self.spec, self.package.stage.source_path
@@ -170,34 +173,19 @@ class SupervisedInstallation:
             survey=survey(source),
         )
 
-    def _wrap_cmake(self) -> None:
+    def _wrap_cmake(self, path: str) -> None:
         """Replaces the recipe modules' `cmake` global with our wrapper, because Spack calls cmake by its full path."""
-        session = self.compilation and self.compilation.session
-        for module in {getattr(cls, "module", None) for cls in type(self.package).__mro__} if session else ():
+        for module in {getattr(cls, "module", None) for cls in type(self.package).__mro__}:
             real: Any = getattr(module, "cmake", None)
-            if session and isinstance(real, from_spack("Executable")) and real.path != session.wrapper:
-                wrapper = from_spack("Executable")(session.wrapper)
+            if isinstance(real, from_spack("Executable")) and real.path != path:
+                wrapper = from_spack("Executable")(path)
                 wrapper.add_default_env("TORCHHOOKS_CMAKE", real.path)
                 vars(module)["cmake"] = wrapper
 
-    def _finish(self, succeeded: bool) -> None:
-        if self.compilation:
-            self.compilation.finish(succeeded)
-
-    def _audit(self) -> None:
-        supervisor = self.supervisor
-        if supervisor is None:
-            return
-        if supervisor.settings.check("audit"):
-            with supervisor.own_work(Stage.AUDIT):
-                request = specs.audit_request(self.spec, supervisor.settings)
-                compilations = [self.compilation] if self.compilation else []
-                for each in compilations:
-                    supervisor.leave_out(each.left_out, request.paths[0], request.paths)
-                request = replace(request, build_folders=[self.package.stage.path])
-                supervisor.audit_whole([with_expectations(request, compilations)])
-        supervisor.finish()
-        supervisor.save(_report_path(self.spec))
+    def _audit_requests(self, settings: Settings) -> list[Request]:
+        if not settings.check("audit"):
+            return []
+        return [replace(specs.audit_request(self.spec, settings), build_folders=[self.package.stage.path])]
 
     def _archive_extended_recipes(self) -> None:
         """Copies the recipes that an overlay package extends, because Spack archives only the overlay's own file."""

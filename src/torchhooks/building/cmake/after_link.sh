@@ -26,6 +26,6 @@ done < "$TORCHHOOKS_SESSION/family-words"
     LC_ALL=C grep -qE "^unread| UND (${words#|})"
 status=$?
 read -r now _ < /proc/uptime
-echo "after-link $started $now" >> "$TORCHHOOKS_SESSION/times"
+echo "after-link $started $now" 2>&- >> "$TORCHHOOKS_SESSION/times"
 [ $status = 0 ] || exit 0
 exec /bin/sh "$TORCHHOOKS_SESSION/helper" after-link "$output" "$@"

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from ...findings.fault import Fault
 from ...findings.remedy import Advice, Remedy, SetBuildVariable
 from ...findings.severity import Grade
+from ...host.redaction import redacted
 from ..description import Build
+from ..running_build import RunningBuild
 
 _SWITCH = re.compile(r"""["'](\w+_FORCE_BUILD)["']""")
 
@@ -27,10 +29,14 @@ def may_download(build: Build) -> bool:
 def expected_download(build: Build) -> list[Fault]:
     switch = _switch(build)
     is_forced = (build.variable(switch) or "").upper() in ("TRUE", "1")
-    return [download_fault(build)] if may_download(build) and switch and not is_forced else []
+    return [_download_fault(build)] if may_download(build) and switch and not is_forced else []
 
 
-def download_fault(build: Build, url: str = "") -> Fault:
+def check_downloaded(running: RunningBuild) -> list[Fault]:
+    return [_download_fault(running.build, redacted(url)) for url in running.lines("downloads")]
+
+
+def _download_fault(build: Build, url: str = "") -> Fault:
     """Returns the warning. With `url`, the build has really fetched that wheel."""
     switch = _switch(build)
     remedy: Remedy = SetBuildVariable(switch, "TRUE") if switch else Advice()

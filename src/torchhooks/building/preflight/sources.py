@@ -21,11 +21,12 @@ from ..cuda.arch_list import OwnListRefused
 from ..cuda.packages import rules_for
 from ..deferred_gpu_errors import NO_LIST
 from ..description import Build
-from ..early_checks.dependencies import check_dependencies
+from ..early_checks import run_checks
 from ..early_checks.downloads import expected_download
 from ..kernel_detection import always_compiles, has_chosen_parts, is_known_to_have_kernels
 from ..patches import apply_patch, has_library
 from ..plan import Plan, prepare
+from ..stages import Stage
 from .forecast import Forecast
 
 ONLY_IN_THE_BUILD = "link lines, compile commands and the installed files are checked only in the build itself"
@@ -109,7 +110,7 @@ def foresee_dependencies(request: Request, tool: str, uses_torch: bool, absent: 
     if not settings.check("dependencies"):
         return Forecast()
     unknown = [f"whether {abridged(absent)} will load once installed"] if absent else []
-    faults = check_dependencies(request, uses_torch) if request.paths else []
+    faults = run_checks(Stage.DEPENDENCIES, settings, request, uses_torch) if request.paths else []
     return Forecast(findings=judge(faults, settings.policy, tool).findings, unknown=unknown)
 
 

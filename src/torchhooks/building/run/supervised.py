@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...auditing.request import Request
-from ...errors import UsageError
+from ...errors import BuildStopped, UsageError
 from ...findings.formats.text import tally, wants_colour
 from ...settings.layers import Settings
-from ..compilation import Compilation
-from ..session import NoRoom
+from ..description import Build
 from ..stages import Stage
-from ..supervisor import BuildStopped, Supervisor
+from ..supervisor import Supervisor
 from .foreground import run_in_foreground
 from .output_copy import outputs_to_copy
 from .project import Options, describe, identify, python_for, sources_of
@@ -34,8 +33,8 @@ def run_supervised(command: Sequence[str], settings: Settings, options: Options)
         build = describe(command, settings, python, options, name, version)
     try:
         dependencies = Request(build.prefixes, build.environment, settings, python, search=build.prefixes)
-        supervisor.check_dependencies(dependencies, uses_torch=not build.is_torch)
-        status = _compile(command, Compilation(supervisor, build, settings))
+        supervisor.dependencies_loaded(lambda: dependencies, uses_torch=not build.is_torch)
+        status = _compile(command, supervisor, build)
     except BuildStopped:
         status = 1
     if options.report:
@@ -45,20 +44,16 @@ def run_supervised(command: Sequence[str], settings: Settings, options: Options)
     return status
 
 
-def _compile(command: Sequence[str], compilation: Compilation) -> int:
-    supervisor, cmake, status = compilation.supervisor, compilation.build.cmake, 1
-    try:
-        compilation.start()
-    except NoRoom as error:
-        supervisor.could_not_check("the build while it runs, nor cure its CMake projects", error)
-    environment = {**os.environ, **compilation.variables}
-    if compilation.session and cmake:
+def _compile(command: Sequence[str], supervisor: Supervisor, build: Build) -> int:
+    compilation, cmake, status = supervisor.source_ready(lambda: build, supervisor.settings), build.cmake, 1
+    environment = {**os.environ, **(compilation.variables if compilation else {})}
+    if compilation and compilation.session and cmake:
         environment["TORCHHOOKS_CMAKE"] = os.path.abspath(cmake)
         command = ["/bin/sh", compilation.session.wrapper, *command[1:]]
     try:
         status, output = run_in_foreground(command, environment, outputs_to_copy(), is_a_wrapper=bool(cmake))
     finally:
-        compilation.finish(status == 0)
+        supervisor.sources_built(succeeded=status == 0)
     if status and output:
         supervisor.record_failure(output)
     return status

@@ -21,10 +21,9 @@ from ....binary.loader.search import Loaded, closure
 from ....findings.fault import Fault
 from ....findings.severity import Grade
 from ....host.python.modules import is_module
-from ....settings.layers import Settings
 from ...cmake.generated import LinkLine, expand_responses, project_around
 from ...cmake.goals import of_running_build
-from ...description import Build
+from ...running_build import RunningBuild
 from .command import inputs, link_folders
 from .inputs import LinkInputs
 from .linker import Linker
@@ -51,17 +50,15 @@ def undefined_in(library: str, folders: Sequence[str]) -> list[Reference] | None
     return None if root is None or any(map(absent_needs, closure(root))) else list(Binder().unresolved(root))
 
 
-def check_library(
-    output: str, command: Sequence[str], build: Build, settings: Settings, environment: Mapping[str, str]
-) -> list[Fault]:
-    output, start = os.path.abspath(output), os.getcwd()
+def check_library(running: RunningBuild, output: str, *command: str) -> list[Fault]:
+    output, start, environment = os.path.abspath(output), os.getcwd(), running.environment
     folders = library_folders(expand_responses(list(command), start), start, environment)
     root = _load(output, folders)
     if root is None or is_module(output, root.file):
         return []
     undefined = list(Binder().unresolved(root))
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
-        library = _Library(root, folders, build, Families(settings.families), environment, Linker(scratch, environment))
+        library = _Library(root, folders, running, Families(running.settings.families), Linker(scratch, environment))
         return [*library.wrong_openmp(undefined), *library.unlinked_families(undefined)]
 
 
@@ -69,9 +66,8 @@ def check_library(
 class _Library:
     root: Loaded
     folders: Sequence[str]
-    build: Build
+    running: RunningBuild
     families: Families
-    environment: Mapping[str, str]
     linker: Linker
 
     def wrong_openmp(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
@@ -92,9 +88,9 @@ class _Library:
     def unlinked_families(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
         if any(map(absent_needs, closure(self.root))):
             return  # the missing library may define anything
-        output, has_cuda_torch = self.root.path, bool(self.build.torch and self.build.torch.cuda)
+        output, torch = self.root.path, self.running.build.torch
         for family, group in by_family(self.families, undefined).items():
-            if family and not family.has_library(output) and not (family.loaded_by_torch and has_cuda_torch):
+            if family and not family.has_library(output) and not (family.loaded_by_torch and torch and torch.cuda):
                 yield from self._unlinked(family, group)
 
     def _unlinked(self, family: Family, group: list[Reference]) -> Iterator[Fault]:
@@ -107,7 +103,7 @@ class _Library:
             return  # it links that library, but got another copy; the audit tells which copy the module will load
         # Anyone may call a C function cudaSomething, but a namespace is its family's.
         belongs_to_family = bool(providers) or any(reference.name.startswith(b"_Z") for reference in group)
-        fault = underlinked(self.root.path, group, family, providers, self.environment)
+        fault = underlinked(self.root.path, group, family, providers, self.running.environment)
         yield replace(fault, grade=Grade.DERIVED if left and belongs_to_family else Grade.GUESSED)
 
     def _providers(self, references: Sequence[Reference], paths: Iterable[str]) -> list[str]:
@@ -115,15 +111,15 @@ class _Library:
 
     @cached_property
     def _candidates(self) -> list[str]:
-        catalog = Catalog(Files(), self.build.prefixes)
-        glibc = System(catalog.files, self.environment).search_for(self.root.file.machine).glibc
+        catalog = Catalog(Files(), self.running.build.prefixes)
+        glibc = System(catalog.files, self.running.environment).search_for(self.root.file.machine).glibc
         return catalog.libraries_in([*catalog.near_folders, *self.folders]) + catalog.system_libraries(glibc)
 
     @cached_property
     def _in_project(self) -> tuple[Rehearsal, LinkLine] | None:
         """The library's link line in the project that is being built, and the means to try that project's others."""
         if project := project_around("."):
-            link_inputs = LinkInputs(project, of_running_build(), self.environment)
+            link_inputs = LinkInputs(project, of_running_build(), self.running.environment)
             for line in link_inputs.links:
                 if os.path.realpath(line.output) == os.path.realpath(self.root.path):
                     return Rehearsal(link_inputs, self.linker), line

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -20,9 +20,9 @@ from ....findings.fault import Fault
 from ....findings.remedy import AddDependency, Advice
 from ....findings.severity import Grade
 from ....host.files import is_within
-from ....settings.layers import Settings
 from ...cmake.generated import LinkLine, Project
 from ...cmake.goals import Goals
+from ...running_build import RunningBuild
 from .after_link import library_folders, undefined_in
 from .command import Input, link_folders
 from .inputs import LinkInputs
@@ -41,10 +41,11 @@ class ArchiveNotPic(NamedTuple):
     archive: str
 
 
-def check_project(project: Project, goals: Goals, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
-    link_inputs = LinkInputs(project, goals, environment)
+def check_project(running: RunningBuild, project: Project, goals: Goals) -> list[Fault]:
+    link_inputs = LinkInputs(project, goals, running.environment)
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
-        checker = _Checker(link_inputs, goals, Linker(scratch, environment), Families(settings.families))
+        linker = Linker(scratch, running.environment)
+        checker = _Checker(link_inputs, goals, linker, Families(running.settings.families))
         return [fault for line in link_inputs.links for fault in checker.check(line)]
 
 

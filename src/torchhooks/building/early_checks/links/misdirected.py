@@ -1,17 +1,17 @@
 """Finds imported targets that point at a different library than their name says, as PyTorch's gloo target does."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....auditing.installation.families import link_name
 from ....findings.fault import Fault
 from ....findings.remedy import Advice
 from ....findings.severity import Grade
-from ....settings.layers import Settings
 from ...cmake.generated import LinkLine, Project
 from ...cmake.goals import Goals
 from ...cmake.injection import target_rows
+from ...running_build import RunningBuild
 from .inputs import LinkInputs
 from .linker import Linker
 
@@ -22,14 +22,15 @@ class MisdirectedTarget(NamedTuple):
     wanted: str
 
 
-def check_imported_targets(project: Project, settings: Settings, environment: Mapping[str, str]) -> Iterator[Fault]:
-    rows = target_rows(settings)
+def check_imported_targets(running: RunningBuild, project: Project) -> Iterator[Fault]:
+    rows = target_rows(running.settings)
     libraries = {row["library"] for row in rows.values()}
     for name, location in project.imported.items():
         wanted, actual = rows[name]["library"], link_name(location)
         if actual == wanted or actual not in libraries:
             continue
-        link_inputs, cause = LinkInputs(project, Goals(), environment), MisdirectedTarget(name, location, wanted)
+        link_inputs = LinkInputs(project, Goals(), running.environment)
+        cause = MisdirectedTarget(name, location, wanted)
         remedies = (Advice("gloo"), Advice()) if name == "gloo" else (Advice(),)
         # In PyTorch's FindGloo this is a mistake, and libtorch_cpu does need libgloo. Other projects may intend it.
         is_pytorchs = name == "gloo" and bool(project.native_gloo)
