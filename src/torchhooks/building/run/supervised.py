@@ -47,11 +47,12 @@ def run_supervised(command: Sequence[str], settings: Settings, options: Options)
 def _compile(command: Sequence[str], supervisor: Supervisor, build: Build) -> int:
     compilation, cmake, status = supervisor.source_ready(lambda: build, supervisor.settings), build.cmake, 1
     environment = {**os.environ, **(compilation.variables if compilation else {})}
+    is_wrapped = bool(compilation and compilation.session and cmake)
     if compilation and compilation.session and cmake:
         environment["TORCHHOOKS_CMAKE"] = os.path.abspath(cmake)
         command = ["/bin/sh", compilation.session.wrapper, *command[1:]]
     try:
-        status, output = run_in_foreground(command, environment, outputs_to_copy(), is_a_wrapper=bool(cmake))
+        status, output = run_in_foreground(command, environment, outputs_to_copy(), is_wrapped)
     finally:
         supervisor.sources_built(succeeded=status == 0)
     if status and output:

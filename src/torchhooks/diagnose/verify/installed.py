@@ -17,7 +17,7 @@ from .causes import LOADER_CODES
 from .device_code import device_code_faults
 from .exercises import Exercise, known_exercises
 from .running import CPU, Stack
-from .verification import Trouble, Verification, verify_stack
+from .verification import Failure, Verification, verify_stack
 
 _STOPS_A_BUILD = ("crash", "missing-device-code", *LOADER_CODES)
 
@@ -27,32 +27,27 @@ class UnusedDependency(NamedTuple):
     dependency: str
 
 
-class Exercised(NamedTuple):
-    faults: list[Fault]
-    rows: list[dict[str, Any]]
-
-
-def verify_installation(request: Request) -> Exercised:
-    """Runs the exercises. A failed import is not reported again, since the trial has already judged it."""
+def verify_installation(request: Request) -> tuple[list[Fault], list[dict[str, Any]]]:
+    """Returns the faults and the report's rows. A failed import is left out, since the trial has already judged it."""
     exercises, own = _own_exercises(request)
     if not (exercises and request.python):
-        return Exercised([], [])
+        return [], []
     folders = sorted(set(map(os.path.dirname, own.values())))
     try:
         torch = probe(request.python, ["torch"], request.environment, request.settings.trial_seconds).places["torch"]
     except (CannotStart, UsageError):
-        return Exercised([not_checked("stage", "the exercises", said=f"{request.python} does not start")], [])
+        return [not_checked("stage", "the exercises", said=f"{request.python} does not start")], []
     settings = replace(request.settings, cuda_cc=(), amdgpu=()) if not request.gpus else request.settings
     places = {"torch": torch, **own}
     stack = Stack(request.python, request.environment, settings, places, folders, request.paths)
     done = verify_stack(stack, exercises)
-    faults = [fault for trouble in done.troubles for fault in _weighed(trouble, request)] + done.skipped
+    faults = [fault for failure in done.failures for fault in _weighed(failure, request)] + done.skipped
     faults += [not_checked("exercise", "the import fails on this node", exercise=name) for name in done.unimportable]
     if done.run.back_end and not done.run.gpus:
         faults.append(not_checked("no_gpu_to_use"))
     if done.run.gpus and not request.is_in_a_build:
         faults += _refused_by_the_driver(stack, list(own), done)
-    return Exercised(faults, [row for row in done.rows if not {"torch", row["package"]} & {*done.unimportable}])
+    return faults, [row for row in done.rows if not {"torch", row["package"]} & {*done.unimportable}]
 
 
 def _own_exercises(request: Request) -> tuple[list[Exercise], dict[str, str]]:
@@ -83,9 +78,9 @@ def _is_selected(place: str, request: Request) -> bool:
     return request.only is None or request.only(next(binaries, place))
 
 
-def _weighed(trouble: Trouble, request: Request) -> Iterator[Fault]:
+def _weighed(failure: Failure, request: Request) -> Iterator[Fault]:
     """Yields the fault as an error only if it is the software's own, and not that of this node's job or compilers."""
-    exercise, device, fault = trouble
+    exercise, device, fault = failure
     if fault.code == "missing-feature":
         if dependency := exercise.used_among(request.settings.recipe.dependency_names):
             cause, facts = UnusedDependency(exercise.package, dependency), {"advice": fault.facts.get("advice", "")}

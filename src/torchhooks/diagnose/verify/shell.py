@@ -1,4 +1,4 @@
-"""`torchhooks verify` in a user's shell or job."""
+"""Runs `torchhooks verify` in a user's shell or job."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def verify(choice: Choice, environment: Mapping[str, str], settings: Settings) -
     packages = [name for name in candidates if python.places[name]]
     absent = [name for name in names if name not in packages] if names or packages else ["torch"]
     if absent:
-        return Verified(_findings_of(examine(absent, choice.python, environment, settings)))
+        return Verified(replace(examine(absent, choice.python, environment, settings), extra={"exercises": []}))
     here = [os.getcwd()] if os.getcwd() in python.path else []
     stack = Stack(python.command, environment, settings, python.places, here)
     exercises, faults = _chosen(known, packages, choice.skip)
@@ -92,10 +92,6 @@ def _of_the_gpus(stack: Stack, packages: Sequence[str], done: Verification, are_
     if run.back_end and not run.gpus:
         faults += why_no_gpu(run.gpu_start, stack) or [not_checked("no_gpu_to_use")]
     return faults
-
-
-def _findings_of(diagnosis: Report) -> Report:
-    return replace(diagnosis, extra={"exercises": []})
 
 
 def _report(faults: Sequence[Fault], done: Verification, stack: Stack) -> Report:

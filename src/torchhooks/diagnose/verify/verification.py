@@ -16,7 +16,7 @@ from .exercises import Exercise
 from .running import CPU, Device, Result, Run, Stack, run_exercises
 
 
-class Trouble(NamedTuple):
+class Failure(NamedTuple):
     exercise: Exercise
     device: Device
     fault: Fault
@@ -25,13 +25,13 @@ class Trouble(NamedTuple):
 class Verification(NamedTuple):
     run: Run
     rows: list[dict[str, Any]]  # one for each exercise and device, as in the JSON report
-    troubles: list[Trouble]
+    failures: list[Failure]
     skipped: list[Fault]
     unimportable: list[str]  # the packages whose import failed
 
     @property
     def faults(self) -> list[Fault]:
-        return [*(trouble.fault for trouble in self.troubles), *self.skipped]
+        return [*(failure.fault for failure in self.failures), *self.skipped]
 
 
 def verify_stack(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool = True) -> Verification:
@@ -53,7 +53,7 @@ def verify_stack(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool 
         elif result.status != "ok":
             faults = _faults(exercise, result, stack)
             fails = f"{exercise} on {'the CPU' if device == CPU else device.name}"
-            done.troubles.extend(Trouble(exercise, device, replace(fault, fails=fails)) for fault in faults)
+            done.failures.extend(Failure(exercise, device, replace(fault, fails=fails)) for fault in faults)
             result = replace(result, status="unchecked" if faults[0].is_unchecked else "failed")
         row = {"package": exercise.package, "name": exercise.name, "device": device.name}
         done.rows.append({**row, "status": result.status, "seconds": result.seconds})
