@@ -102,8 +102,8 @@ def _judge_set(installation: Installation, group: Sequence[CheckedFile]) -> list
     if len(failing) < len(group):
         return [_summed_up(file, cause=SpareAlternative()).knowing(is_spare=True) for file in failing]
     spares = _for_another_torch(group)
-    if len(spares) == len(group):
-        spares = []
+    if len(spares) == len(group):  # the package picks one by torch's release, and may need none for this one
+        return [file.knowing(is_conditional=True) for file in group]
     # What is left are the builds for this torch, and the fault is theirs.
     failing = [file for file in failing if file not in spares]
     judged = [file.knowing(is_spare=True) for file in spares]

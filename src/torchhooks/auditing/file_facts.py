@@ -87,7 +87,7 @@ def _as_a_library(installation: Installation, checked: CheckedFile, subject: Sub
         links_torch=links_torch(subject.file),
         is_imported_at_once=use is Use.AT_IMPORT and not facts.was_survived,
         is_guarded=is_guarded or _has_a_sound_copy(installation, subject),
-        is_conditional=use is Use.CONDITIONAL,
+        is_conditional=facts.is_conditional or use is Use.CONDITIONAL,
     )
 
 

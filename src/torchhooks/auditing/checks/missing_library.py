@@ -111,7 +111,7 @@ def _possible_opener(installation: Installation, subject: Subject, library: str)
     if package and package.may_open(library):
         return HOST
     involved = {files.elf(library), *(loaded.file for loaded in subject.objects)}
-    others = {path: file for path in wheel.libraries if (file := files.elf(path)) and file not in involved}
+    others = {path: file for path in wheel.recorded_libraries if (file := files.elf(path)) and file not in involved}
     for path, file in others.items():
         if any(reference.name == b"dlopen" for reference in file.references):
             with suppress(OSError, ElfError), Source(files.openable(path)) as source:

@@ -83,7 +83,7 @@ class Installation:
 
     @cached_property
     def distributions(self) -> Distributions:
-        return Distributions(self.files, self.packages)
+        return Distributions(self.files, self.packages, self.import_folders)
 
     @cached_property
     def usage(self) -> Usage:

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from ...binary.loader.files import Files
 from ..files import is_within, read_text
+from .interpreter import SITE_FOLDER
 from .packages import Packages
 
 if TYPE_CHECKING:
@@ -175,8 +176,9 @@ class Distribution:
 
 
 class Distributions:
-    def __init__(self, files: Files, packages: Packages) -> None:
-        self._files, self._packages = files, packages
+    def __init__(self, files: Files, packages: Packages, import_folders: Sequence[str] = ()) -> None:
+        """The distributions in `import_folders` may own libraries outside them, as MKL's wheel does in lib/."""
+        self._files, self._packages, self._import_folders = files, packages, import_folders
         self._by_folder: dict[str, list[Distribution]] = {}
         self._names: dict[str, dict[str, Distribution]] = {}
 
@@ -210,7 +212,14 @@ class Distributions:
         holders = (each for each in self.in_folder(home) if each.has_top_level(top))
         return self.first_named(top, [home]) or next(holders, None)
 
+    @cached_property
+    def _owners_of_libraries(self) -> dict[str, Distribution]:
+        found = (distribution for folder in self._import_folders for distribution in self.in_folder(folder))
+        return {path: distribution for distribution in found for path in distribution.recorded_libraries}
+
     def owning(self, path: str) -> Distribution | None:
+        if not SITE_FOLDER.match(path) and path in self._owners_of_libraries:
+            return self._owners_of_libraries[path]
         home = self._packages.import_folder(path)
         # Most distributions are named like their package's directory, which avoids reading the others' records.
         nearest = sorted(self.in_folder(home), key=lambda each: not path.startswith(f"{home}/{each.name[:5]}"))
