@@ -7,9 +7,9 @@ import subprocess
 import provision
 
 _ENTER = """
-root=$1 checkout=$2; shift 2
+root=$1; shift
 mount -t proc proc "$root/proc" && mount --rbind /dev "$root/dev" && mount --rbind /sys "$root/sys" &&
-mount --bind -o ro "$checkout" "$root/torchhooks" && exec chroot "$root" /usr/bin/env -i "$@"
+exec chroot "$root" /usr/bin/env -i "$@"
 """
 
 
@@ -27,15 +27,14 @@ class DebianRoot:
         }
 
     def create(self):
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
         provision.call("debootstrap", "--variant=minbase", "trixie", self.folder, provision.debian_mirror())
-
-    def run(self, script, log, **variables):
-        """Runs a shell script, with the checkout at /torchhooks. Returns its status; `log` gets its output."""
-        (self.folder / "torchhooks").mkdir(exist_ok=True)
         shutil.copy(ssl.get_default_verify_paths().cafile, self.folder / "etc/host-certificates.crt")
+
+    def run(self, script, output, **variables):
+        """Runs a shell script and returns its status. The mounts are its own, and end with it."""
         shutil.copy("/etc/hosts", self.folder / "etc/hosts")  # gloo looks up the host's own name
         assignments = [f"{name}={value}" for name, value in {**self.variables, **variables}.items()]
-        command = ["unshare", "--mount", "sh", "-c", _ENTER, "sh", self.folder, provision.CHECKOUT, *assignments]
-        with open(log, "ab") as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
-            return subprocess.run([*command, "bash", "-c", script], **streams).returncode
+        command = ["unshare", "--mount", "sh", "-c", _ENTER, "sh", self.folder, *assignments, "bash", "-c", script]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT).returncode
