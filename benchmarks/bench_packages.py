@@ -1,10 +1,12 @@
 """Binary packages from PyPI, healthy and damaged. The real import is the oracle.
 
 Each gets a virtual environment, which is audited whole. It is then copied into a directory of its own that comes first
-on PYTHONPATH, and one file that its import loads is damaged.
+on PYTHONPATH, and one file that its import loads is damaged. So is one file that only a later use would load or run.
 
     SEED=1 COUNT=150      which packages of packages.txt are drawn
     AFTER="1:150"         leaves out those that an earlier draw took, and the torch extensions
+    POOL=plugins          draws from packages-plugins.txt instead: packages with plugins, ctypes and programs,
+                          which get only the damage to a later use
     PACKAGES="a b"        tries just these
 """
 
@@ -64,11 +66,28 @@ def crashing(path, scratch):
 DAMAGES = [cut_short, deleted, lacking_a_library, lacking_a_symbol, for_another_python, crashing]
 
 
+def emptied(path, _):
+    os.truncate(path, 0)
+
+
+def zeroed(path, _):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+def cut_off(path, _):
+    call("patchelf", "--set-rpath", "/old/prefix", path)
+
+
+FIRST_USE_DAMAGES = [deleted, emptied, zeroed, cut_short, cut_off, lacking_a_library, lacking_a_symbol]
+
+
 def copy_of(distribution, site):
     shutil.rmtree(site, ignore_errors=True)
     for file in (each for each in distribution.files if ".." not in each.parts and each.locate().is_file()):
         (site / file).parent.mkdir(parents=True, exist_ok=True)
-        (shutil.copy if ".so" in file.name else os.link)(file.locate(), site / file)
+        (shutil.copy if ".so" in file.name or os.access(file.locate(), os.X_OK) else os.link)(
+            file.locate(), site / file
+        )
 
 
 def verdict(tree, python, *options, **variables):
@@ -123,6 +142,37 @@ def loaded_by(name, python, site):
     return None if result.returncode else sorted(each for each in paths if Files().elf(str(each)).references)
 
 
+def is_usable(path, package, python, site):
+    """Whether the real loader takes the file: in the package's process, or as a program."""
+    file = Files().elf(str(path))
+    if file is None:
+        return False
+    if file.is_program:
+        return not file.interpreter or not re.search("not found|undefined symbol", str(run("ldd", "-r", path)))
+    code = f"import ctypes, os, sys, {package}; ctypes.CDLL(sys.argv[1], os.RTLD_NOW); os._exit(0)"
+    return run(python, "-B", "-c", code, path, PYTHONPATH=site).returncode == 0
+
+
+def judge_first_use(package, loaded, number, python, site, note):
+    """Damages a binary that the import leaves alone. The audit must then say more than it did of the healthy copy."""
+    later = sorted(path for path in site.rglob("*") if path not in loaded and path.is_file() and Files().elf(str(path)))
+    random.Random(package).shuffle(later)
+    victim = next((path for path in later[:3] if is_usable(path, package, python, site)), None)
+    if victim is None:
+        return
+    healthy = verdict(site, python, "--confirm", PYTHONPATH=site)
+    kept = shutil.copy(victim, site.parent / "kept")
+    for damage in FIRST_USE_DAMAGES[number % 3 :: 3]:
+        if damage in FIRST_USE_DAMAGES[4:] and not Files().elf(str(victim)).needed:
+            continue  # a static program
+        damage(victim, site.parent)
+        if not is_usable(victim, package, python, site):
+            found = verdict(site, python, "--confirm", PYTHONPATH=site)
+            kind = next((kind for kind in ("error", "warning") if set(found[kind]) - set(healthy[kind])), "PASSED")
+            note(f"first use: {damage.__name__}, {kind}", victim.relative_to(site) if kind == "PASSED" else "")
+        shutil.copy(kept, victim)
+
+
 def judge(name, number, scratch):
     venv, site, counts = scratch / name / "venv", scratch / name / "site-packages", Counter()
     python, distribution = venv / "bin/python", install(name, scratch / name / "venv")
@@ -152,6 +202,9 @@ def judge(name, number, scratch):
     for mode, found in (("plain", verdict(venv, python)), ("confirm", confirmed)):
         for kind in filter(found.get, found):
             note(f"{mode}: healthy with {'a false error' if kind == 'error' else 'a warning'}", found[kind])
+    judge_first_use(statement or names[0], own, number, python, site, note)
+    if os.environ.get("POOL"):
+        return counts
     modules = [path for path in own if re.search(r"\.(cpython-.*|abi3)\.so$", path.name)]
     in_turn = DAMAGES[number % len(DAMAGES)]
     for damage in dict.fromkeys([cut_short, deleted, in_turn]):
@@ -177,13 +230,14 @@ def judge(name, number, scratch):
 
 
 def drawn():
-    lines = Path(__file__).with_name("packages.txt").read_text().splitlines()
+    other = os.environ.get("POOL")
+    lines = Path(__file__).with_name(f"packages-{other}.txt" if other else "packages.txt").read_text().splitlines()
     pool = [name for line in lines if not line.startswith("#") for name in line.split()]
     earlier = [tuple(map(int, each.split(":"))) for each in os.environ.get("AFTER", "").split()]
     for seed, count in [*earlier, (int(os.environ.get("SEED", 1)), int(os.environ.get("COUNT", 150)))]:
         names = random.Random(seed).sample(pool, count)
         pool = [name for name in pool if name not in names]
-    return names + TORCH_EXTENSIONS * (not earlier)
+    return names + TORCH_EXTENSIONS * (not (earlier or other))
 
 
 def main(scratch):

@@ -1,7 +1,16 @@
 """Builds the whole of PyTorch and three extensions under real `eb` with the hooks in fail mode, and then uses them.
 
-Each stage that ends well is recorded, so an interrupted run goes on where it was.
+Each stage that ends well is recorded, and ccache keeps the objects, so an interrupted run goes on where it was. The
+logs, the build trees and the modules stay in the tests' cache, below pytorch-build.
 """
+
+import json
+import os
+import re
+import resource
+import shutil
+import sys
+import time
 
 import provision
 from debian_root import DebianRoot
@@ -23,3 +32,107 @@ ROOT = DebianRoot(
     TORCHHOOKS_MODE="fail",
 )
 EB = 'eb --hooks="$(torchhooks path hooks)" --rebuild --disable-cleanup-builddir'
+LOADED = 'eval "$($LMOD_CMD bash load PyTorch-bundle)" && '
+FINDING = re.compile(r"(?:error|warning)\[[\w-]+\].*")
+
+
+def in_root(name, script, status=0, **variables):
+    """Returns what the script printed. It ends the benchmark if the script's status is not the expected one."""
+    log = HOME / f"{name}.log"
+    with open(log, "wb") as output:
+        ended = ROOT.run(script, output, **variables)
+    printed = log.read_text(errors="replace")
+    if bool(ended) != bool(status):
+        sys.exit(f"{printed[-3000:]}\n{name} ended with status {ended}; its output is in {log}")
+    return printed
+
+
+def cleanly(name, script):
+    printed = in_root(name, script)
+    if findings := FINDING.findall(printed):
+        sys.exit("\n".join([f"{name} has findings, though the software works:", *findings]))
+    return printed
+
+
+def copy_checkout():
+    copy = ROOT.folder / "torchhooks"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(provision.CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__"))
+
+
+def make_site():
+    ROOT.create()
+    copy_checkout()
+    in_root("prepare", f"bash {FILES}/prepare.sh")
+    shutil.copy(provision.source_release("torch_scatter", "2.1.2"), SITE / "sources")
+    return "the root and the site are made"
+
+
+def stop_without_the_cure():
+    (SITE / "no-cure.toml").write_text("cures.gloo = false\n")
+    started, script = time.monotonic(), f"{EB} --buildpath=/site/build-stopped {FILES}/PyTorch-2.6.0.eb"
+    printed = in_root("no-cure", script, status=1, TORCHHOOKS_CONFIG="/site/no-cure.toml")
+    seconds, objects = time.monotonic() - started, list(SITE.glob("build-stopped/**/*.dir/**/*.o"))
+    (finding,) = set(FINDING.findall(printed))
+    assert "gloo" in finding and not objects, (finding, objects[:3])
+    shutil.rmtree(SITE / "build-stopped")
+    return f"with cures.gloo = false, eb stops after {seconds:.0f} s and before any object: {finding}"
+
+
+def cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def build(name):
+    in_root("ccache", "ccache --zero-stats")
+    started, used = time.monotonic(), cpu_seconds()
+    cleanly(name, f"{EB} {FILES}/{name}-2.6.0.eb")
+    seconds, used = time.monotonic() - started, cpu_seconds() - used
+    cache = json.loads(in_root("ccache", "ccache --print-stats --format=json"))
+    report = json.loads((SITE / f"software/{name}/2.6.0/easybuild/torchhooks-report.json").read_text())
+    ours = sum(report["seconds"].values())
+    return (
+        f"{name}: {seconds:.0f} s, {used:.0f} CPU s; {cache['cache_miss']} compiled, {cache['direct_cache_hit']} cached"
+        f"\n  torchhooks: {ours:.1f} s, or {ours / seconds:.2%}: {report['seconds']}\n  changes: {report['changes']}"
+    )
+
+
+def build_pytorch():
+    return build("PyTorch")
+
+
+def build_extensions():
+    return build("PyTorch-bundle")
+
+
+def use():
+    return in_root("use", f"{LOADED} python {FILES}/use.py").strip()
+
+
+def check():
+    scripts = {
+        "audit": f"{LOADED} torchhooks audit $EBROOTPYTORCH $EBROOTPYTORCHMINBUNDLE --python python --confirm",
+        "verify": f"{LOADED} torchhooks verify",
+        "site": "torchhooks site --confirm",
+    }
+    return "\n".join(f"{name}: {cleanly(name, script).splitlines()[-1]}" for name, script in scripts.items())
+
+
+def once(stage):
+    record = HOME / f"{stage.__name__}.done"
+    if not record.exists():
+        record.write_text(stage())
+    print(record.read_text(), flush=True)
+    return record
+
+
+def main(_scratch):
+    if os.geteuid() != 0:
+        sys.exit("this benchmark needs the superuser, for debootstrap and chroot")
+    HOME.mkdir(parents=True, exist_ok=True)
+    once(make_site)
+    copy_checkout()
+    in_root("install", "pip install -q /torchhooks")
+    records = [once(stage) for stage in (stop_without_the_cure, build_pytorch, build_extensions, use, check)]
+    for record in records:  # the next run starts again, with what ccache has
+        record.unlink()

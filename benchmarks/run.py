@@ -21,6 +21,7 @@ SLOW = [
     "conda",
     "conda_site",
     "verify",
+    "pytorch",
 ]
 
 if __name__ == "__main__":

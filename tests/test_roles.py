@@ -78,6 +78,12 @@ def test_a_wheels_library_that_is_cut_off_from_its_own_dependency(venv, host):
     assert venv.codes() == venv.codes(confirm=True) == ([] if host else ["missing-library"])
 
 
+def test_a_wheels_plugin_that_has_lost_a_common_library(venv):
+    venv.library("p/plugins/smiles.so", uses("f"), venv.gone())
+    venv.module("p/m"), venv.package("p", "from . import m"), venv.record()
+    assert verdicts(venv.audit(confirm=True)) == [("warning", "missing-library")]
+
+
 def test_a_build_whose_only_library_cannot_load(venv):
     library = venv.lab.library(venv.prefix / "lib/libonly.so", uses("f"), venv.gone())
     assert venv.lab.dlopen(library).returncode != 0

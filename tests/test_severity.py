@@ -45,7 +45,7 @@ def healthy(venv, source=""):
 
 def plugin_lacks_a_dependency(venv):
     healthy(venv)
-    venv.library("p/plugins/transport_mpi.so.1", uses("f"), venv.gone())
+    venv.library("p/plugins/transport_mpi.so.1", uses("f"), venv.gone("libmpi.so.999"))
 
 
 def stray_program_lacks_a_dependency(venv):

@@ -8,10 +8,11 @@ from ..binary.loader.glibc import is_glibc
 from ..findings.fault import Fault
 from ..findings.roles import FileFacts, rule_for
 from ..findings.severity import Grade, Role
-from ..host.files import read_text
+from ..host.files import name_matches, read_text
 from ..host.python.interpreter import SITE_FOLDER
 from ..host.python.modules import is_module, stem_of
 from ..host.python.usage import Use
+from ..knowledge import table
 from .checks.missing_library import HOST, NotFound, OptionalNeeds, OutOfReach
 from .checks.torch_back_end import OtherBackEnd
 from .installation.checked_file import CheckedFile, NoAlternativeLoads
@@ -77,7 +78,7 @@ def _as_a_library(installation: Installation, checked: CheckedFile, subject: Sub
     path, faults = checked.path, checked.load_faults
     use, package = installation.usage.of(path), installation.packages.holding(path)
     is_guarded = use is Use.GUARDED or (use is Use.UNNAMED and _is_opened_under_a_guard(installation, subject))
-    is_an_extra = facts.needs_outside_library and not subject.must_load
+    is_an_extra = not subject.must_load and all(map(_is_expected_of_a_plugin, faults))
     lacks_more = any(isinstance(fault.cause, _ABSENT) for fault in faults)  # then it may be meant for other machines
     return replace(
         facts,
@@ -96,6 +97,13 @@ def _is_cut_off(installation: Installation, path: str, fault: Fault) -> bool:
     wheel = installation.prebuilt_wheel(path)
     is_out_of_reach = isinstance(fault.cause, OutOfReach) and fault.grade is not Grade.GUESSED
     return bool(wheel and is_out_of_reach and wheel.installed(fault.facts["found"]))
+
+
+def _is_expected_of_a_plugin(fault: Fault) -> bool:
+    """Whether the file lacks only what its host loads, or a library that few machines have, such as MPI's."""
+    if isinstance(fault.cause, OptionalNeeds):
+        return any(name_matches(link_name(fault.library), glob) for glob in table("libraries")["plugins"]["back_ends"])
+    return bool(fault.facts.get("opener") == HOST)
 
 
 def _is_about_outside(installation: Installation, subject: Subject, fault: Fault) -> bool:

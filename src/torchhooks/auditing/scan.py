@@ -46,12 +46,7 @@ def read_installation(request: Request) -> tuple[Installation, list[CheckedFile]
     if request.python and request.asks_python and not files.root:  # nothing of a system image is run
         answer = start_asking(request.python, request.environment, request.settings.trial_seconds)
     tops = [locate(files, path) for path in request.paths]
-    inventory, named = Inventory(files.real), []
-    for top in tops:
-        if os.path.isdir(files.openable(top)):
-            inventory.add_tree(files.real(top) if files.root else top)
-        else:
-            named.append(top)
+    inventory, named = _walk(files, tops)
     present, unusable, faults = _read_files(request, files, inventory, named)
     system = System(files, request.environment, request.sysroot)
     log.debug("%d of %d files opened below %s are ELF", len(present), len(inventory.files) + len(named), tops)
@@ -81,6 +76,17 @@ def read_installation(request: Request) -> tuple[Installation, list[CheckedFile]
         with isolating_bugs(path, faults):
             found += judge_unusable(installation, path, file)
     return installation, [*(CheckedFile(fault.file, None, (fault,)) for fault in faults), *found]
+
+
+def _walk(files: Files, tops: list[str]) -> tuple[Inventory, list[str]]:
+    """Returns what the directories among `tops` hold, and the files that were named one by one."""
+    inventory, named = Inventory(files.real), []
+    for top in tops:
+        if os.path.isdir(files.openable(top)):
+            inventory.add_tree(files.real(top) if files.root else top)
+        else:
+            named.append(top)
+    return inventory, named
 
 
 def _holds_any(top: str, folders: list[str]) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from ....binary.elf.source import ElfError
@@ -14,12 +14,15 @@ from ....findings.remedy import Advice
 from ....findings.severity import Grade
 from ....gpu.cuda.coverage import driver_needs
 from ....gpu.cuda.driver import Version, is_older, ptx_floor, runtime_floor, spell_driver, version_in_name
+from ....gpu.interface import Gpu
 from ....knowledge import table
 from ...installation.installation import Installation
 from ...installation.subject import Subject
 from ..device_code import coverage_of
 from .runtime_major import RUNTIME_SONAME
 from .stub import is_stub
+
+_CODE, _REMEDIES = "driver-too-old", (Advice(), Advice("other_build"))
 
 
 class BelowRuntimeFloor(NamedTuple):
@@ -52,7 +55,7 @@ class Driver(NamedTuple):
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
-    needs = ((each, RUNTIME_SONAME.fullmatch(name)) for each in subject.objects for name in each.needs)
+    needs = ((user, RUNTIME_SONAME.fullmatch(name)) for user in subject.objects for name in user.needs)
     runtimes = [(user, found[1]) for user, found in needs if found]
     has_gpus_to_serve = installation.request.gpus and subject.path in installation.audited
     coverage = coverage_of(installation, subject.path) if has_gpus_to_serve else ""
@@ -61,31 +64,49 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     if not (runtimes or by_ptx or own_major or has_zstd):
         return
     driver = _driver(installation, subject, runtimes[0][0] if runtimes else None)
-    fault = partial(Fault, "driver-too-old", grade=driver.grade)
-    named = spell_driver(driver.version) if driver.version else ""
-    if (
-        driver.path
-        and installation.request.settings.driver
-        and driver.version[0] < installation.request.settings.driver[0]
-    ):
-        facts = {"driver": named, "kernel": spell_driver(installation.request.settings.driver)}
-        yield fault(StaleCompatibilityPackage(driver.path), file=subject.path, facts=facts)
-        return
-    users = [(user.path, major) for user, major in runtimes] + [(subject.path, own_major)] * bool(own_major)
-    below = [(user, major) for user, major in users if named and is_older(driver.version, runtime_floor(major))]
-    for user, major in below:
-        facts = {"needed": spell_driver(runtime_floor(major)), "path": driver.path}
-        yield fault(BelowRuntimeFloor(major, named), (Advice(), Advice("other_build")), user, facts=facts)
-    if has_zstd and named and not below and is_older(driver.version, (table("driver")["zstd"],)):
-        yield fault(CompressionTooNew(named), file=subject.path, facts={"needed": table("driver")["zstd"]})
-    for gpu, isa in () if below else by_ptx.items():
+    majors = [(user.path, major) for user, major in runtimes]
+    if own_major:
+        majors.append((subject.path, own_major))
+    stated = installation.request.settings.driver
+    faults = _unusable_driver(subject.path, driver, stated, majors)
+    for fault in faults or _code_too_new(subject.path, driver, stated, has_zstd, by_ptx):
+        yield replace(fault, grade=driver.grade)
+
+
+def _unusable_driver(path: str, driver: Driver, stated: Version, majors: list[tuple[str, str]]) -> list[Fault]:
+    """Returns the faults that keep CUDA from starting at all. `majors` pairs each file with its runtime's release."""
+    if not driver.version:
+        return []
+    named = spell_driver(driver.version)
+    if driver.path and stated and driver.version[0] < stated[0]:
+        facts = {"driver": named, "kernel": spell_driver(stated)}
+        return [Fault(_CODE, StaleCompatibilityPackage(driver.path), file=path, facts=facts)]
+    faults = []
+    for user, major in majors:
+        if is_older(driver.version, runtime_floor(major)):
+            facts = {"needed": spell_driver(runtime_floor(major)), "path": driver.path}
+            faults.append(Fault(_CODE, BelowRuntimeFloor(major, named), _REMEDIES, user, facts=facts))
+    return faults
+
+
+def _code_too_new(
+    path: str, driver: Driver, stated: Version, has_zstd: bool, by_ptx: Mapping[Gpu, tuple[int, int]]
+) -> Iterator[Fault]:
+    named, zstd = spell_driver(driver.version) if driver.version else "", table("driver")["zstd"]
+    if has_zstd and named and is_older(driver.version, (zstd,)):
+        yield Fault(_CODE, CompressionTooNew(named), file=path, facts={"needed": zstd})
+    for gpu, isa in by_ptx.items():
         toolkit, needed = ptx_floor(isa)
-        facts = {"isa": "{}.{}".format(*isa), "toolkit": toolkit, "path": driver.path}
         if needed and named and is_older(driver.version, needed):
-            facts["needed"] = spell_driver(needed)
-            yield fault(PtxTooNew(str(gpu), named), (Advice(), Advice("other_build")), subject.path, facts=facts)
-        elif needed and not installation.request.settings.driver:
-            yield fault(PtxAlone(str(gpu), spell_driver(needed)), file=subject.path)
+            facts = {
+                "isa": "{}.{}".format(*isa),
+                "toolkit": toolkit,
+                "path": driver.path,
+                "needed": spell_driver(needed),
+            }
+            yield Fault(_CODE, PtxTooNew(str(gpu), named), _REMEDIES, path, facts=facts)
+        elif needed and not stated:
+            yield Fault(_CODE, PtxAlone(str(gpu), spell_driver(needed)), file=path)
 
 
 def _own_needs(installation: Installation, subject: Subject) -> tuple[str, bool]:

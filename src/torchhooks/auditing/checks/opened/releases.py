@@ -49,10 +49,7 @@ def release_faults(installation: Installation, opener: Loaded, parts: Sequence[P
     for part, loaded in mismatched:
         folder = os.path.dirname(loaded.path)
         is_in_place = os.path.dirname(files.real(loaded.path)) == home
-        remedies: tuple[Remedy, ...] = (Advice(),)
-        if loaded.place.via == "LD_LIBRARY_PATH" and not is_in_place:
-            remedies = (Unload(folder, module_of(loaded.path, installation.environment)),)
-            remedies += (PrependLibraryPath(os.path.dirname(opener.path)),) if has_its_own else ()
+        remedies = (Advice(),) if is_in_place else _remedies(installation, opener, loaded, has_its_own)
         facts = {
             "ours": spell_release(ours),
             "theirs": "" if is_in_place else spell_release(release_of(files, distributions, loaded.path)),
@@ -62,3 +59,10 @@ def release_faults(installation: Installation, opener: Loaded, parts: Sequence[P
         }
         cause = MixedReleases(opener.path, folder)
         yield Fault("shadowed-library", cause, remedies, opener.path, (), part.name, facts)
+
+
+def _remedies(installation: Installation, opener: Loaded, loaded: Loaded, has_its_own: bool) -> tuple[Remedy, ...]:
+    if loaded.place.via != "LD_LIBRARY_PATH":
+        return (Advice(),)
+    unload = Unload(os.path.dirname(loaded.path), module_of(loaded.path, installation.environment))
+    return (unload, PrependLibraryPath(os.path.dirname(opener.path))) if has_its_own else (unload,)
