@@ -53,7 +53,7 @@ def _package_of(installation: Installation, path: str, own_name: str) -> str:
 
 
 def _possible_remedies(remedies: tuple[Remedy, ...], installation: Installation, path: str) -> tuple[Remedy, ...]:
-    possible = tuple(each for each in remedies if not rebuilds(each))
+    possible = tuple(remedy for remedy in remedies if not rebuilds(remedy))
     wheel = installation.prebuilt_wheel(path) if path and len(possible) < len(remedies) else None
     if wheel is None:
         return remedies

@@ -81,8 +81,8 @@ def _judge(request: Request, installation: Installation, files: list[CheckedFile
     tried = _run_trial(request, installation, files)
     return [
         fault
-        for each in tried
-        for fault in _attributed(request, installation, _isolated(with_facts, installation, each))
+        for checked in tried
+        for fault in _attributed(request, installation, _isolated(with_facts, installation, checked))
     ]
 
 
@@ -95,7 +95,9 @@ def _check_all(request: Request, installation: Installation, share: Mapping[str,
     if request.only_torch:
         path = installation.interpreter.path if installation.interpreter else ()
         return [
-            _check(installation, each) for home in path[:1] for each in torch_subjects(installation.python_at(home))
+            _check(installation, subject)
+            for home in path[:1]
+            for subject in torch_subjects(installation.python_at(home))
         ]
     files, bugs, total = list[CheckedFile](), list[Fault](), len(share)
     for subject in Subjects(installation).all(share, bugs):

@@ -163,6 +163,6 @@ def _is_used(installation: Installation, distribution: Distribution, path: str) 
     if not is_tagged_as_module(path) and package.opens_libraries:  # often under a name that is partly computed
         name = re.split(r"(?<=[a-zA-Z]{3})[\d_-]", stem.removeprefix("lib"))[0]
     word = re.compile(rb"(?<![a-zA-Z0-9])(lib)?" + re.escape(os.fsencode(name)) + rb"(?![a-zA-Z])")
-    users = [each for each in distribution.files if each.endswith(".py") and "/tests/" not in each]
-    texts = (read_bytes(each, _LARGEST_SEARCHED) for each in [*sorted(users), *distribution.libraries])
+    users = [file for file in distribution.files if file.endswith(".py") and "/tests/" not in file]
+    texts = (read_bytes(user, _LARGEST_SEARCHED) for user in [*sorted(users), *distribution.libraries])
     return any(os.fsencode(name) in text and word.search(text) for text in texts)

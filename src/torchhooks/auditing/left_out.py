@@ -17,7 +17,7 @@ def without_intended_gaps(fault: Fault, request: Request) -> Iterator[Fault]:
     for name, version in fault.owners:
         own = request.settings.with_rows_for(name, version)
         if own.gpus != request.settings.gpus:  # the site has given this package a list of its own
-            unserved = [gpu for gpu in unserved if gpu in {str(each.plain) for each in own.gpus}]
+            unserved = [gpu for gpu in unserved if gpu in {str(wanted.plain) for wanted in own.gpus}]
     recorded = [*(request.left_out(fault.file) if request.left_out else ()), *recorded_for(fault.file)]
     intended = [gpu for gpu in unserved if gpu in recorded]
     if intended:

@@ -20,7 +20,7 @@ def owners_of(installation: Installation, path: str) -> tuple[tuple[str, str], .
         next(filter(None, map(_installed_in, folders_above(os.path.abspath(path)))), None),
     ]
     by_name = {normal_name(owner[0]): owner for owner in found if owner}
-    return tuple((each, version) for name, version in by_name.values() for each in spellings(name))
+    return tuple((spelling, version) for name, version in by_name.values() for spelling in spellings(name))
 
 
 def _name_and_version(module: str) -> tuple[str, str] | None:

@@ -28,8 +28,8 @@ class Preloads:
 
     def note_loaded(self, subject: Subject) -> None:
         """Records the libraries that a required file loads, because its siblings and plugins may rely on them."""
-        for loaded in subject.objects if subject.must_load else ():
-            if loaded.file.soname and loaded.file in self.installation.path_of:
+        for loaded in subject.objects:
+            if subject.must_load and loaded.file.soname and loaded.file in self.installation.path_of:
                 self._users_of.setdefault(loaded.file.soname, []).append((loaded.path, subject.path))
 
     def opened_in(self, base: Process, path: str) -> tuple[Process, Loaded | Absent]:
@@ -79,7 +79,7 @@ class Preloads:
         if not subject.must_load:  # a plugin's host has loaded its own libraries
             yield from ((user, False) for name in absent for _, user in self._users_of.get(name, ())[:1])
         binder = self.installation.binder
-        undefined = [] if absent else [r for each in subject.objects for r in subject.unresolved(binder, each)]
+        undefined = [] if absent else [r for loaded in subject.objects for r in subject.unresolved(binder, loaded)]
         package = self.packages.holding(subject.path) if absent or undefined else None
         if package is None:
             return

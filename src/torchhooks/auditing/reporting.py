@@ -48,7 +48,7 @@ def report_on(requests: Mapping[str, Request], settings: Settings, tool: str, kn
 
 
 def _row(label: str, verdict: Verdict) -> dict[str, Any]:
-    leads = [each.lead for each in group(verdict.rulings)]
+    leads = [alike.lead for alike in group(verdict.rulings)]
     severities = [lead.severity for lead in leads]
     return {
         "path": label,

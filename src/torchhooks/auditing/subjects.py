@@ -92,9 +92,9 @@ class Subjects:
         installation, folder = self.installation, os.path.dirname(path)
         if not installation.openers.is_a_part(path):
             return False
-        beside = ((each, file) for each, file in installation.present.items() if os.path.dirname(each) == folder)
-        fronts = ((each, file) for each, file in beside if not installation.openers.is_a_part(each))
-        return any(row.same_release for each, file in fronts for row in installation.openers.rows_for(each, file))
+        beside = ((other, file) for other, file in installation.present.items() if os.path.dirname(other) == folder)
+        fronts = ((other, file) for other, file in beside if not installation.openers.is_a_part(other))
+        return any(row.same_release for front, file in fronts for row in installation.openers.rows_for(front, file))
 
     def _mark_judged(self, subject: Subject) -> Subject:
         log.debug("%s is judged as: %s", subject.path, subject.kind.value)
@@ -152,17 +152,17 @@ class Subjects:
         package, name = self.packages.holding(path), self.packages.import_name(path)
         if not (package and name):  # there is no source to read, so assume that users import torch if it is needed
             return bool(lacking) or (path in self.named and not is_doubtful)
-        is_displaced = not is_doubtful and any(_is_displaced(each, python) for each in objects)
+        is_displaced = not is_doubtful and any(_is_displaced(loaded, python) for loaded in objects)
         if (lacking or is_displaced) and self._try_load(python.after_torch, path, kind)[1] != lacking:
             if lacking and package.imports_top_level("torch"):  # perhaps only in the module that imports the file
                 return True
             certainty = self.installation.usage.imports_torch(path, python.interpreter.path, torch_folder)
             # A possible import of torch may excuse a fault, but only a certain one may cause a fault.
             return certainty is not None if lacking else certainty is Certainty.CERTAIN
-        if any(each.stage != STARTUP and _may_clash_with_torch(each) for each in objects):
+        if any(loaded.stage != STARTUP and _may_clash_with_torch(loaded) for loaded in objects):
             start = f"{self.packages.import_folder(path)}/{name.replace('.', '/')}/__init__.py"
             found = self.packages.sources.holding([start], "torch")
-            return any(each.module.partition(".")[0] == "torch" for facts in found for each in facts.imports)
+            return any(statement.module.partition(".")[0] == "torch" for facts in found for statement in facts.imports)
         return False
 
     def _try_load(self, base: Process, path: str, kind: Kind) -> tuple[list[Loaded], set[object]]:
@@ -171,9 +171,9 @@ class Subjects:
         if not isinstance(root, Loaded):
             return [], set()
         subject, lacking = Subject.loaded_as(kind, Load(process, root, True)), set[object]()
-        for each in subject.objects:
-            lacking.update(absent_needs(each), subject.unresolved(self.installation.binder, each))
-            lacking.update(absent.version for absent in absent_versions(each) if each.stage != STARTUP)
+        for loaded in subject.objects:
+            lacking.update(absent_needs(loaded), subject.unresolved(self.installation.binder, loaded))
+            lacking.update(absent.version for absent in absent_versions(loaded) if loaded.stage != STARTUP)
         return subject.objects, lacking
 
 

@@ -32,8 +32,8 @@ class Inventory:
         for link in links:
             target = self.real(link)
             if not os.path.isdir(target):
-                is_lost = os.path.basename(link) in _HOLD_BINARIES and not os.path.exists(target)
-                self.gaps += [not_checked("dangling_link", file=link)] * is_lost
+                if os.path.basename(link) in _HOLD_BINARIES and not os.path.exists(target):
+                    self.gaps.append(not_checked("dangling_link", file=link))
                 self.links.append(link)
             elif link.endswith(_NO_ELF_BELOW) or any(is_within(target, tree) for tree in self.trees):
                 continue
@@ -74,4 +74,4 @@ class Inventory:
 def _is_the_systems(folder: str) -> bool:
     """Whether this is a system directory. Deeper ones, such as /usr/local/apps, may hold a site's own software."""
     is_general = folder.count("/") <= 2 or folder.endswith("-linux-gnu") or folder.startswith(("/proc/", "/sys/"))
-    return is_general and any(is_within(folder, each) for each in _SYSTEM)
+    return is_general and any(is_within(folder, top) for top in _SYSTEM)

@@ -43,7 +43,7 @@ def remedies_of(rulings: Iterable[Ruling]) -> list[tuple[tuple[Remedy, ...], lis
     alike: dict[tuple[Any, ...], list[Ruling]] = {}
     for ruling in rulings:
         alike.setdefault(tuple(map(_without_lists, ruling.fault.remedies)), []).append(ruling)
-    return [(tuple(map(_added_up, zip(*(each.fault.remedies for each in same)))), same) for same in alike.values()]
+    return [(tuple(map(_added_up, zip(*(member.fault.remedies for member in same)))), same) for same in alike.values()]
 
 
 def _without_lists(remedy: Remedy) -> tuple[Any, ...]:

@@ -23,23 +23,25 @@ class Judge:
 
     def rule(self, faults: Iterable[Fault], policy: Policy, shared_cause: Hashable = None) -> list[Ruling]:
         rulings, used = waive(faults, policy)
-        rulings = [each._replace(shared_cause=shared_cause) for each in rulings]
+        rulings = [ruling._replace(shared_cause=shared_cause) for ruling in rulings]
         self._rulings += rulings
         self._used |= used
         return rulings
 
     def rule_on_unused(self, waivers: Iterable[Waiver], policy: Policy) -> list[Ruling]:
-        return self.rule([unused_waiver(each) for each in dict.fromkeys(waivers) if each not in self._used], policy)
+        return self.rule(
+            [unused_waiver(waiver) for waiver in dict.fromkeys(waivers) if waiver not in self._used], policy
+        )
 
     def findings(self, rulings: Sequence[Ruling] | None = None) -> dict[Hashable, Finding]:
         """Returns the findings for these rulings, or for all so far. One cause has the same key in every batch."""
         everything = group(self._rulings)
         findings = {}
-        for each in everything if rulings is None else group(rulings):
-            offers_a_waiver = each.lead.is_error_if_enforced and each.lead.policy.can_waive
-            rivals = (other for other in everything if other.key != each.key and not other.lead.waiver)
+        for alike in everything if rulings is None else group(rulings):
+            offers_a_waiver = alike.lead.is_error_if_enforced and alike.lead.policy.can_waive
+            rivals = (other for other in everything if other.key != alike.key and not other.lead.waiver)
             others = [fault for other in rivals for fault in other.faults] if offers_a_waiver else []
-            findings[each.key] = word(each, others, self.tool)
+            findings[alike.key] = word(alike, others, self.tool)
         return findings
 
     def report(self) -> Report:
@@ -49,15 +51,15 @@ class Judge:
 def report_of(findings: Iterable[Finding]) -> Report:
     """Builds a report. Notes and skipped checks need no action, so each becomes one line."""
     report = Report()
-    for each in findings:
-        places = [text for _, text in each.details] or each.files
-        line = f"{each.summary} ({abridged(places)})" if places else each.summary
-        if each.severity == NOTE:
+    for finding in findings:
+        places = [text for _, text in finding.details] or finding.files
+        line = f"{finding.summary} ({abridged(places)})" if places else finding.summary
+        if finding.severity == NOTE:
             report.notes.append(line)
-        elif each.severity == SKIPPED:
+        elif finding.severity == SKIPPED:
             report.skipped.append(line)
         else:
-            report.findings.append(each)
+            report.findings.append(finding)
     return report
 
 

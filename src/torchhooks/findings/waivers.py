@@ -48,7 +48,9 @@ class Waiver(NamedTuple):
 
 
 def _matches(patterns: Sequence[str], *names: str) -> bool:
-    return not patterns or any(name == each or fnmatchcase(name, each) for name in names if name for each in patterns)
+    return not patterns or any(
+        name == pattern or fnmatchcase(name, pattern) for name in names if name for pattern in patterns
+    )
 
 
 class Policy(NamedTuple):

@@ -21,7 +21,7 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
 
     def has_device_code() -> bool:
         coverages = (coverage_of(installation, path) for path in installation.audited)
-        return any(isinstance(each, str) or each.terms for each in coverages)
+        return any(isinstance(coverage, str) or coverage.terms for coverage in coverages)
 
     if not installation.device_sources or subject.path not in installation.audited:
         return

@@ -123,8 +123,8 @@ def _siblings(installation: Installation, path: str) -> list[str]:
 
     def by_package() -> dict[object, list[str]]:
         packages: dict[object, list[str]] = {}
-        for each in installation.present:
-            packages.setdefault(package_of(each), []).append(each)
+        for member in installation.present:
+            packages.setdefault(package_of(member), []).append(member)
         return packages
 
-    return [each for each in installation.remembered("packages", by_package)[package_of(path)] if each != path]
+    return [sibling for sibling in installation.remembered("packages", by_package)[package_of(path)] if sibling != path]

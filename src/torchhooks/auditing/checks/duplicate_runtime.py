@@ -15,9 +15,11 @@ class DuplicateRuntime(NamedTuple):
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
-    for runtime, names in table("libraries")["runtimes"].items() if subject.load else ():
-        copies = [each for each in subject.process.objects if link_name(each.path) in names]
-        if len(copies) < 2 or not any(each in subject.objects for each in copies):
+    if not subject.load:
+        return
+    for runtime, names in table("libraries")["runtimes"].items():
+        copies = [loaded for loaded in subject.process.objects if link_name(loaded.path) in names]
+        if len(copies) < 2 or not any(copy in subject.objects for copy in copies):
             continue
         for copy in copies:
             facts = {"copies": len(copies), "loaded": copy.path, "parent": copy.parent.path if copy.parent else ""}

@@ -28,5 +28,5 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
 
 def _refuses(process: Process) -> bool:
     is_forced = tunable(process.search.environment, "glibc.rtld.execstack", 1) == _FORCED
-    is_executable_already = is_forced or any(each.file.executable_stack for each in process.batches[0])
+    is_executable_already = is_forced or any(loaded.file.executable_stack for loaded in process.batches[0])
     return process.search.glibc.release >= _FIRST_TO_REFUSE and not is_executable_already

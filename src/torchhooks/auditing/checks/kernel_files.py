@@ -17,10 +17,14 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     if not installation.request.gpus or subject.path not in installation.audited:
         return
     for vendor in VENDORS:
-        for each in vendor.kernel_files(
+        for kernels in vendor.kernel_files(
             installation.files, subject.path, installation.environment, installation.request.gpus
         ):
-            facts = {"unserved": list(map(str, each.lacking)), "found": ", ".join(each.found), **each.terms._asdict()}
-            if each.lacking:
-                facts["torch_does_without"] = not each.is_required
-                yield Fault("missing-device-code", NoKernelFiles(each.folder), file=subject.path, facts=facts)
+            facts = {
+                "unserved": list(map(str, kernels.lacking)),
+                "found": ", ".join(kernels.found),
+                **kernels.terms._asdict(),
+            }
+            if kernels.lacking:
+                facts["torch_does_without"] = not kernels.is_required
+                yield Fault("missing-device-code", NoKernelFiles(kernels.folder), file=subject.path, facts=facts)

@@ -16,6 +16,6 @@ class LinkedWithNoDlopen(NamedTuple):
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
-    for loaded in subject.objects if subject.is_opened_with_dlopen else ():
-        if loaded.file.flags & DF_1_NOOPEN and loaded.stage != STARTUP:
+    for loaded in subject.objects:
+        if loaded.file.flags & DF_1_NOOPEN and subject.is_opened_with_dlopen and loaded.stage != STARTUP:
             yield Fault("dlopen-refused", LinkedWithNoDlopen(loaded.path), (Advice(rebuilds=True),), loaded.path)

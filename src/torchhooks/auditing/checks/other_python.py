@@ -33,7 +33,7 @@ def is_for_another_python(subject: Subject) -> bool:
 
 def has_a_fitting_twin(installation: Installation, subject: Subject) -> bool:
     builds = module_files(installation.files, [os.path.dirname(subject.path)], stem_of(subject.path))
-    return any(tag_version(each) in ("", python_version_for(subject)) for each in builds)
+    return any(tag_version(build) in ("", python_version_for(subject)) for build in builds)
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:

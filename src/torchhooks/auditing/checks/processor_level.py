@@ -23,7 +23,7 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     if installation.files.root or os.uname().machine != "x86_64":  # the processor that will run it is not known
         return
     present = len(cpu_for("x86_64").levels) + 1
-    for loaded in (each for each in subject.objects if each.file.needed_levels >> present):
+    for loaded in (library for library in subject.objects if library.file.needed_levels >> present):
         if _GLIBCS_MESSAGE in read_bytes(loaded.glibc.path):
             cause = LevelTooHigh(loaded.file.needed_levels.bit_length(), present)
             yield Fault("abi-mismatch", cause, (Advice(rebuilds=True),), loaded.path)

@@ -26,7 +26,9 @@ class RunPathIntoBuild(NamedTuple):
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     path, run_path = subject.path, subject.file.runpath or subject.file.rpath
-    for entry in run_path.split(":") if run_path and path in installation.audited else ():
+    if not run_path or path not in installation.audited:
+        return
+    for entry in run_path.split(":"):
         if not entry.startswith(("/", *_ANCHORS)):
             cause = RelativeRunPathInWheel() if installation.prebuilt_wheel(path) else RelativeRunPath()
             yield Fault("unsafe-rpath", cause, file=path, facts={"entry": repr(entry)})

@@ -21,7 +21,9 @@ class StaticTls(NamedTuple):
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
-    for overflow in overflows(subject.process) if subject.load else ():
+    if not subject.load:
+        return
+    for overflow in overflows(subject.process):
         path, tls = overflow.library.path, overflow.library.file.tls
         if overflow.library not in subject.objects:
             continue

@@ -28,7 +28,7 @@ class OtherBackEnd(NamedTuple):
 
 def other_back_end(installation: Installation, subject: Subject) -> Fault | None:
     for loaded in subject.objects:
-        absent = [each.name for each in absent_needs(loaded)]
+        absent = [need.name for need in absent_needs(loaded)]
         c10 = subject.process.named("libc10.so") if absent else None
         if c10 and c10.stage == IMPORT_TORCH and loaded.stage != IMPORT_TORCH:
             has = _back_ends(installation, c10)
@@ -49,7 +49,7 @@ def _back_ends(installation: Installation, c10: Loaded) -> list[str]:
     folder = os.path.dirname(c10.path)
     found = filter(None, map(_BACK_END_LIBRARY.fullmatch, sorted(installation.files.names(folder) or ())))
     # version.py counts too: a GPU torch that has lost these libraries is a different fault.
-    return [each[1] for each in found] or Torch(os.path.dirname(folder)).back_ends
+    return [match[1] for match in found] or Torch(os.path.dirname(folder)).back_ends
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:

@@ -44,7 +44,7 @@ class Exports:
         if isinstance(self._symbols, SymbolTable):
             return self._symbols.sieve()
         marks = b"".join(map(_mark, self._symbols))
-        return lambda references: any(_mark(each.name) in marks for each in references)
+        return lambda references: any(_mark(reference.name) in marks for reference in references)
 
     def names_containing(self, text: bytes) -> Iterable[bytes]:
         if isinstance(self._symbols, SymbolTable):
@@ -85,7 +85,7 @@ class Catalog:
         folders = []
         for prefix in self.search:
             triplets = [f"lib/{name}" for name in self.files.names(f"{prefix}/lib") or () if "-linux-" in name]
-            folders += [prefix, *(f"{prefix}/{each}" for each in ("lib", "lib64", *triplets))]
+            folders += [prefix, *(f"{prefix}/{name}" for name in ("lib", "lib64", *triplets))]
         return folders
 
     @cached_property
@@ -143,9 +143,11 @@ class Catalog:
     ) -> dict[str, list[Reference]]:
         """Assigns each reference to the first usable library in `paths` that defines it."""
         pending, found = list(references), {}
+        if not pending:
+            return {}
         sieves = self._sieves
         likely = (path for path in paths if self._real.get(path) not in sieves or sieves[self._real[path]](pending))
-        for exports in self.exports(likely, machine) if pending else ():
+        for exports in self.exports(likely, machine):
             if self._real[exports.path] not in sieves:  # the next search need not read the whole system again
                 sieves[self._real[exports.path]] = exports.sieve()
             satisfied = exports.satisfied(pending)

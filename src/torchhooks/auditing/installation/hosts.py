@@ -22,10 +22,11 @@ class Hosts:
     def defined(self, references: Sequence[Reference], only_programs: bool) -> list[Reference]:
         pending = [reference for reference in references if reference not in self._answers]
         self._answers.update(dict.fromkeys(pending, False))
-        for file in list(self._files) if pending else ():
+        for file in list(self._files):
+            if not pending:
+                break
             if (file.is_program or not only_programs) and (satisfied := file.symbols.satisfied(pending)):
                 self._answers.update(dict.fromkeys(satisfied, True))
                 self._files.insert(0, self._files.pop(self._files.index(file)))
-                if not (pending := without(pending, satisfied)):
-                    break
+                pending = without(pending, satisfied)
         return [reference for reference in references if self._answers[reference]]

@@ -103,14 +103,14 @@ class Installation:
             # The audited directory may not be on the interpreter's path yet; its own torch then comes first.
             search_path = known.path if home in known.path else (home, *known.path)
             python = PythonProcess(self.system, self.binder, replace(known, path=search_path), machine)
-            same = (each for each in self._pythons.values() if each.is_like(python))
+            same = (other for other in self._pythons.values() if other.is_like(python))
             self._pythons[home, machine] = next(same, python)
         return self._pythons[home, machine]
 
     def foreign_file(self, path: str, machine: str) -> Fault:
         """Records a file for another machine: skipped beside native files or in a distribution, otherwise unchecked."""
         has_native = self.remembered(
-            "native", lambda: any(self.system.has_loader(each.machine) for each in self.present.values())
+            "native", lambda: any(self.system.has_loader(file.machine) for file in self.present.values())
         )
         is_beside = path not in self.named and (has_native or self.distributions.owning(path))
         return not_checked("foreign_beside" if is_beside else "foreign", machine, path)
@@ -145,7 +145,7 @@ class Installation:
                 pending = without(pending, user.file.symbols.satisfied(pending))
             return not (pending or absent_needs(loaded) or absent_versions(loaded))
 
-        loads = isinstance(root, Loaded) and all(is_sound(each) for each in closure(root) if each not in earlier)
+        loads = isinstance(root, Loaded) and all(is_sound(loaded) for loaded in closure(root) if loaded not in earlier)
         log.debug("%s %s load beside %s", path, "would" if loads else "would not", subject.path)
         return loads
 

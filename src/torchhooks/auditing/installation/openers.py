@@ -31,10 +31,12 @@ class Openers:
         if name not in self._by_name:
             # The soname counts only if the file's name starts with it, because libnvrtc.alt.so.13 has NVRTC's soname.
             names = {name, file.soname if file.soname and name.startswith(file.soname) else name}
-            self._by_name[name] = [row for row in self._rows if any(name_matches(each, row.library) for each in names)]
+            self._by_name[name] = [
+                row for row in self._rows if any(name_matches(spelling, row.library) for spelling in names)
+            ]
         return self._by_name[name]
 
     def is_a_part(self, path: str) -> bool:
         """Whether this is a sublibrary that must match its opener's release, and so is checked with the opener."""
         name = os.path.basename(path)
-        return any(name.startswith(each) for row in self._rows if row.same_release for each in row.names)
+        return any(name.startswith(start) for row in self._rows if row.same_release for start in row.names)

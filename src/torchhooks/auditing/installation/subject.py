@@ -38,7 +38,7 @@ class Load(NamedTuple):
 
     @property
     def is_after_torch(self) -> bool:
-        return any(each.stage == IMPORT_TORCH for each in self.process.objects)
+        return any(loaded.stage == IMPORT_TORCH for loaded in self.process.objects)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +84,7 @@ class Subject:
         if not references:
             return []
         drivers = table("libraries")["driver"]
-        absent = {need.name for each in loaded.scope for need in each.needs.values() if isinstance(need, Absent)}
+        absent = {need.name for library in loaded.scope for need in library.needs.values() if isinstance(need, Absent)}
         excused = [drivers[name] for name in absent if name in drivers]
         python_is_unknown = self.load and self.load.python_is_unknown
         return [

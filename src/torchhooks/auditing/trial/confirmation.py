@@ -39,7 +39,10 @@ class Confirmation:
         else:
             tried = list(files)
             self.gaps.append(not_checked("switched_off" if request.is_in_a_build else "trial_off", "the trial"))
-        return [*sorted(tried, key=lambda each: each.path), CheckedFile("", None, (*self.gaps, *self.runner.gaps))]
+        return [
+            *sorted(tried, key=lambda checked: checked.path),
+            CheckedFile("", None, (*self.gaps, *self.runner.gaps)),
+        ]
 
     def _explained(self, failure: Outcome, files: Sequence[CheckedFile]) -> list[CheckedFile]:
         """Explains an import that is known to fail. Here a missing GPU driver is the answer, not a reason to skip."""
@@ -66,7 +69,7 @@ class Confirmation:
                     working.append(candidate)
             confirmed += found
         confirmed += [checked for checked in files if checked.path not in tried]
-        if not (self.is_dependency or request.is_interim):
+        if not (self.is_dependency or request.is_interim) and len(working) > 1:
             confirmed += self._clashes(sorted(working, key=lambda candidate: candidate.target))
         return confirmed
 
@@ -105,14 +108,14 @@ class Confirmation:
         self, candidates: Sequence[Candidate]
     ) -> Iterator[tuple[Candidate, Outcome, list[Candidate]]]:
         """Imports the packages in turn, and yields each that fails, its outcome, and those before it in its process."""
-        for python in dict.fromkeys(each.python for each in candidates):
-            waiting = [each for each in candidates if each.python == python]
+        for python in dict.fromkeys(candidate.python for candidate in candidates):
+            waiting = [candidate for candidate in candidates if candidate.python == python]
             while waiting and together(waiting).imports not in self.shared.orders:
                 ((_, outcomes),) = self.runner.run([together(waiting)])
                 failures = (
                     (index, outcomes[name])
-                    for index, each in enumerate(waiting)
-                    for name in each.imports
+                    for index, candidate in enumerate(waiting)
+                    for name in candidate.imports
                     if name in outcomes and not outcomes[name].worked
                 )
                 index, outcome = next(failures, (len(waiting), None))
@@ -123,7 +126,7 @@ class Confirmation:
     def _clashes(self, working: Sequence[Candidate]) -> Iterator[CheckedFile]:
         """Imports the working packages together in both orders, since the first to load a library picks the copy."""
         seen: set[frozenset[str]] = set()
-        for order in (working, working[::-1]) if len(working) > 1 else ():
+        for order in (working, working[::-1]):
             for second, outcome, earlier in self._failures_together(order):
                 obstacle = self.explainer.obstacle(second, outcome)
                 self.gaps += filter(None, [obstacle])
@@ -139,7 +142,9 @@ class Confirmation:
         while enough - too_few > 1:
             middle = (enough + too_few) // 2
             ((_, outcomes),) = self.runner.run([together([*earlier[:middle], second])])
-            enough, too_few = (enough, middle) if all(each.worked for each in outcomes.values()) else (middle, too_few)
+            enough, too_few = (
+                (enough, middle) if all(outcome.worked for outcome in outcomes.values()) else (middle, too_few)
+            )
         return earlier[enough - 1]
 
     def _clash(self, first: Candidate, second: Candidate, outcome: Outcome) -> Iterator[CheckedFile]:
@@ -157,4 +162,4 @@ def _installed_software(installation: Installation) -> list[str]:
     """Returns the directories that the trial must not change: the audited ones, and those of their dependencies."""
     packages = filter(None, map(installation.packages.holding, installation.named))
     python_path = filter(SITE_FOLDER.match, installation.interpreter.path if installation.interpreter else ())
-    return [*installation.trees, *installation.search, *(each.folder for each in packages), *python_path]
+    return [*installation.trees, *installation.search, *(package.folder for package in packages), *python_path]

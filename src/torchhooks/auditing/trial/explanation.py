@@ -83,7 +83,7 @@ class Explainer:
         absent = matching("library", outcome)
         if absent and self.installation.is_expected_absent(absent[1]):
             return not_checked("declared_absent", absent[1])
-        reason = next((each for each in ("killed", "writes", "no_gpu") if matching(each, outcome)), "")
+        reason = next((kind for kind in ("killed", "writes", "no_gpu") if matching(kind, outcome)), "")
         reason = "time_limit" if outcome.timed_out else "killed" if outcome.death in _ENDED_FROM_OUTSIDE else reason
         said = next(iter([*outcome.errors, outcome.death]))[:_LONGEST_QUOTE]
         path = self._source_of(candidate, outcome) if reason else ""
@@ -94,34 +94,38 @@ class Explainer:
         opening = self._failed_opening(outcome)
         found = self._alternatives(candidate, opening) or self._replayed(candidate, outcome, opening)
         if outcome.death and outcome.death != _LOOKUP_FAILED:  # a file that is cut short gives SIGBUS
-            found = [each for each in found if any(fault.code == "unreadable-file" for fault in each.faults)]
+            found = [culprit for culprit in found if any(fault.code == "unreadable-file" for fault in culprit.faults)]
         found = found or ([] if outcome.death else self._mentioned(candidate.files, outcome))
         found = found or [self._from_the_message(candidate, outcome, opening)]
         return [checked.changed(grade=Grade.SEEN) for checked in found]
 
     def _failed_opening(self, outcome: Outcome) -> Opening | None:
-        own = [each for each in outcome.openings if each.step == outcome.step]
+        own = [opening for opening in outcome.openings if opening.step == outcome.step]
         if outcome.death:
             return own[-1] if own else None
-        failed = [each for each in reversed(own) if not outcome.has_loaded(each.name)]
+        failed = [opening for opening in reversed(own) if not outcome.has_loaded(opening.name)]
         if matching("loader", outcome):
             return next(iter(failed), None)
         if matching("module", outcome):
             return None
         # A package may swallow the failure of its op library, and then trip over what that should have defined.
         usage = self.installation.usage
-        return next((each for each in failed if os.path.isfile(each.name) and not usage.is_guarded(each.name)), None)
+        return next(
+            (opening for opening in failed if os.path.isfile(opening.name) and not usage.is_guarded(opening.name)), None
+        )
 
     def _alternatives(self, candidate: Candidate, opening: Opening | None) -> list[CheckedFile]:
         in_a_set = [
-            each._replace(faults=tuple(each.load_faults))
-            for each in candidate.files
-            if any(isinstance(fault.cause, NoAlternativeLoads) for fault in each.faults)
+            checked._replace(faults=tuple(checked.load_faults))
+            for checked in candidate.files
+            if any(isinstance(fault.cause, NoAlternativeLoads) for fault in checked.faults)
         ]
         if opening is None or not in_a_set:
             return []
         file = self.files.elf(opening.name)
-        is_theirs = any(loaded.file is file for each in in_a_set if each.subject for loaded in each.subject.objects)
+        is_theirs = any(
+            loaded.file is file for checked in in_a_set if checked.subject for loaded in checked.subject.objects
+        )
         return in_a_set if is_theirs else []
 
     def _replayed(self, candidate: Candidate, outcome: Outcome, opening: Opening | None) -> list[CheckedFile]:
@@ -159,12 +163,12 @@ class Explainer:
             return bool(matching("loader", outcome)) and not words.isdisjoint((fault.library, *fault.symbols))
 
         found = [
-            each._replace(faults=tuple(fault for fault in each.load_faults if is_mentioned(each.path, fault)))
-            for each in binaries
-            if not each.known.is_spare
+            checked._replace(faults=tuple(fault for fault in checked.load_faults if is_mentioned(checked.path, fault)))
+            for checked in binaries
+            if not checked.known.is_spare
         ]
-        again = (self._as_required(each) for each in found if each.faults)
-        return [each for each in again if each.faults]
+        again = (self._as_required(checked) for checked in found if checked.faults)
+        return [checked for checked in again if checked.faults]
 
     def _as_required(self, checked: CheckedFile) -> CheckedFile:
         """Checks the file again as a required one, since the audit finds no cause for a file that looks optional."""

@@ -44,13 +44,13 @@ class Candidate:
     @property
     def needs_torch(self) -> bool:
         """Whether torch must be imported first, as users do for whatever links it."""
-        subjects = (each.subject for each in self.files if each.subject and each.subject.must_load)
-        return any(links_torch(each.file) and each.load and each.load.is_after_torch for each in subjects)
+        subjects = (checked.subject for checked in self.files if checked.subject and checked.subject.must_load)
+        return any(links_torch(subject.file) and subject.load and subject.load.is_after_torch for subject in subjects)
 
     @property
     def imports(self) -> tuple[str, ...]:
         own = [self.target.name] if self.target.name and self.may_import else []
-        return tuple(dict.fromkeys(["torch"] * self.needs_torch + own))
+        return tuple(dict.fromkeys(["torch", *own] if self.needs_torch else own))
 
 
 class Planner:
@@ -70,7 +70,7 @@ class Planner:
                 continue
             target = self._import_for(checked)
             found.setdefault(target, self._candidate(target)).files.append(checked)
-        for target in (each for folder in trees for each in self._top_level(folder) if each not in found):
+        for target in (top for folder in trees for top in self._top_level(folder) if top not in found):
             found[target] = self._candidate(target)
             owner = self.distributions.providing(target.folder, target.name)
             found[target].is_binary = bool(owner and owner.has_binaries_in(target.name))
@@ -92,9 +92,9 @@ class Planner:
         name = dotted_name(path, folder) if subject is None or is_module(path, subject.file) else ""
         owner = self.distributions.owning(path)
         if owner and (not name or name.startswith("_")):  # a helper of its distribution's package, if there is one
-            public = (each for each in self._top_level(folder) if owner.provides(each.name))
+            public = (top for top in self._top_level(folder) if owner.provides(top.name))
             namesakes = (name.lstrip("_"), owner.name.lower())
-            return min(public, key=lambda each: each.name.lower() not in namesakes, default=Import(folder, name))
+            return min(public, key=lambda top: top.name.lower() not in namesakes, default=Import(folder, name))
         return Import(folder, name if has_module_name(path) else "")
 
     def _top_level(self, folder: str) -> Iterator[Import]:
@@ -102,11 +102,17 @@ class Planner:
 
     def trial(self, candidate: Candidate) -> Trial:
         """Plans one package's trial. A doubted file is loaded alone, since another file might load what it lacks."""
-        tried = [each for each in candidate.files if self._is_worth_loading(each)]
+        tried = [checked for checked in candidate.files if self._is_worth_loading(checked)]
         if not self.has_a_host(candidate):
             tried = []
-        doubted = [(self._step(each, candidate),) for each in tried if each.load_faults or assumes_preloads(each)]
-        rest = tuple(self._step(each, candidate) for each in tried if not (each.load_faults or assumes_preloads(each)))
+        doubted = [
+            (self._step(checked, candidate),) for checked in tried if checked.load_faults or assumes_preloads(checked)
+        ]
+        rest = tuple(
+            self._step(checked, candidate)
+            for checked in tried
+            if not (checked.load_faults or assumes_preloads(checked))
+        )
         is_python = candidate.target.name or SITE_FOLDER.match(candidate.target.folder)
         folders = (candidate.target.folder,) if is_python else ()
         return Trial(candidate.python, folders, candidate.imports, (*doubted, rest))
@@ -138,14 +144,14 @@ class Planner:
 
 def together(candidates: Sequence[Candidate]) -> Trial:
     """Plans the import of several packages, in order, in one process."""
-    folders = tuple(dict.fromkeys(each.target.folder for each in candidates))
-    imports = tuple(dict.fromkeys(name for each in candidates for name in each.imports))
+    folders = tuple(dict.fromkeys(candidate.target.folder for candidate in candidates))
+    imports = tuple(dict.fromkeys(name for candidate in candidates for name in candidate.imports))
     return Trial(candidates[0].python, folders, imports)
 
 
 def assumes_preloads(checked: CheckedFile) -> bool:
     subject = checked.subject
-    return bool(subject and subject.load and any(each.stage == PRELOADED for each in subject.objects))
+    return bool(subject and subject.load and any(loaded.stage == PRELOADED for loaded in subject.objects))
 
 
 def top_level_names(packages: Packages, folder: str) -> Iterator[str]:

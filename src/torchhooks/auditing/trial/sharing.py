@@ -19,34 +19,37 @@ class SharedTrial:
 
     def run(self, candidates: Sequence[Candidate]) -> None:
         named = sorted(
-            (each for each in candidates if each.target.name and each.may_import), key=lambda each: each.target
+            (candidate for candidate in candidates if candidate.target.name and candidate.may_import),
+            key=lambda candidate: candidate.target,
         )
-        sound = [each for each in named if each.python == named[0].python and not self._is_doubted(each)]
-        binary, pure = ([each for each in sound if bool(each.files) is kind] for kind in (True, False))
+        sound = [
+            candidate for candidate in named if candidate.python == named[0].python and not self._is_doubted(candidate)
+        ]
+        binary, pure = ([candidate for candidate in sound if bool(candidate.files) is kind] for kind in (True, False))
         for _ in range(_MOST_ROUNDS):
             if not binary or len(binary) + len(pure) < 2:
                 return
             failed = self._round(binary, pure)
             if not failed:
                 return
-            binary = [each for each in binary if failed not in each.imports]
+            binary = [candidate for candidate in binary if failed not in candidate.imports]
 
     def _is_doubted(self, candidate: Candidate) -> bool:
         return candidate.is_doubted or len(self.planner.trial(candidate).then) > 1
 
     def _round(self, binary: Sequence[Candidate], pure: Sequence[Candidate]) -> str:
         """Returns the import that ended the round early, if any."""
-        steps = {each.target: self.planner.trial(each).then[0] for each in binary}
+        steps = {candidate.target: self.planner.trial(candidate).then[0] for candidate in binary}
         forward = Trial(
             binary[0].python,
             together([*binary, *pure]).folders,
             together(binary).imports,
             tuple(steps.values()),
-            tuple(each.target.name for each in pure),
+            tuple(candidate.target.name for candidate in pure),
         )
         known = len(self.runner.gaps)
         # The search for clashes will want the other order too, and a second core is probably idle.
-        results = dict(self.runner.run([forward, *[together(binary[::-1])] * (len(binary) > 1)]))
+        results = dict(self.runner.run([forward, together(binary[::-1])] if len(binary) > 1 else [forward]))
         if self.runner.gaps[known:]:  # the separate trials will meet the same obstacle, and say what it is
             del self.runner.gaps[known:]
             return ""
@@ -54,14 +57,14 @@ class SharedTrial:
             if _all_work(outcomes, trial.imports):
                 self.orders.add(trial.imports)
         outcomes = results[forward]
-        if any(each.death or each.timed_out for name, each in outcomes.items() if "/" not in name):
+        if any(outcome.death or outcome.timed_out for name, outcome in outcomes.items() if "/" not in name):
             return ""  # any of the packages may have caused that, as with a crash while Python exits
         if failed := next((name for name in forward.imports if not _all_work(outcomes, [name])), ""):
             return failed
-        for each in (*binary, *pure):
-            names = [*each.imports, *(step.path for step in steps.get(each.target, ()))]
+        for candidate in (*binary, *pure):
+            names = [*candidate.imports, *(step.path for step in steps.get(candidate.target, ()))]
             if _all_work(outcomes, names):
-                self.outcomes[each.target] = {name: outcomes[name] for name in names}
+                self.outcomes[candidate.target] = {name: outcomes[name] for name in names}
         return ""
 
 

@@ -36,8 +36,8 @@ def _with_spares(before: Sequence[CheckedFile], after: Sequence[CheckedFile]) ->
     def sets_of(checked: CheckedFile) -> set[object]:
         return {fault.cause for fault in checked.load_faults if isinstance(fault.cause, NoAlternativeLoads)}
 
-    served = {each for old, new in zip(before, after) if not new.load_faults for each in sets_of(old)}
-    return [each.with_load_faults(()) if sets_of(each) & served else each for each in after]
+    served = {cause for old, new in zip(before, after) if not new.load_faults for cause in sets_of(old)}
+    return [checked.with_load_faults(()) if sets_of(checked) & served else checked for checked in after]
 
 
 class PackageVerdict:
@@ -47,10 +47,12 @@ class PackageVerdict:
         self.candidate, self.outcomes, self.request, self.explainer = candidate, outcomes, request, explainer
         self.installation = explainer.installation
         tried = [outcomes[name] for name in candidate.imports if name in outcomes]
-        self.failure = next((each for each in tried if not each.worked), None)
+        self.failure = next((outcome for outcome in tried if not outcome.worked), None)
         # The state of the process after the imports. A crash leaves none.
         self.imported = tried[-1] if tried and not tried[-1].death else Outcome("")
-        self.obstacles = {step: gap for step, each in outcomes.items() if (gap := explainer.obstacle(candidate, each))}
+        self.obstacles = {
+            step: gap for step, outcome in outcomes.items() if (gap := explainer.obstacle(candidate, outcome))
+        }
         self.gaps = list(self.obstacles.values())  # the faults for what could not be checked
         is_seen = self.failure and self.failure.step not in self.obstacles
         self.culprits = explainer.explain(candidate, self.failure) if self.failure and is_seen else []
@@ -60,11 +62,13 @@ class PackageVerdict:
         return self.failure is None and self.candidate.target.name in self.outcomes
 
     def checked_files(self) -> Iterator[CheckedFile]:
-        is_waiting = self.request.is_interim and any(may_be_met_later(f) for each in self.culprits for f in each.faults)
-        blamed = {each.path for each in self.culprits}
+        is_waiting = self.request.is_interim and any(
+            may_be_met_later(f) for culprit in self.culprits for f in culprit.faults
+        )
+        blamed = {culprit.path for culprit in self.culprits}
         files = [
-            each.with_load_faults(()) if is_waiting or each.path in blamed else self._judged(each)
-            for each in self.candidate.files
+            checked.with_load_faults(()) if is_waiting or checked.path in blamed else self._judged(checked)
+            for checked in self.candidate.files
         ]
         files = _with_spares(self.candidate.files, files) if not self.culprits else files
         yield from (self._with_what_was_seen(checked, files) for checked in files)

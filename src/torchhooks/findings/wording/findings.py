@@ -23,7 +23,7 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
     lead, faults = group.lead, group.faults
     words = lead.fault.row
     # Where a warning shares an error's cause, the error's remedy is the one to follow.
-    fixes = remedies_of(each for each in group.rulings if each.severity == lead.severity)
+    fixes = remedies_of(ruling for ruling in group.rulings if ruling.severity == lead.severity)
     extra: dict[str, Any] = {key: lead.fault.facts[key] for key in words.get("keys", ())}
     extra.update(lead.fault.facts.get("keys", {}))
     extra["evidence"] = lead.fault.grade.value
@@ -33,7 +33,8 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
         extra["role"], extra["role_reason"] = rule.role.value, rule.reason
     if len(fixes) > 1:
         extra["remedies"] = [
-            {**_remedy_data(remedies), "files": _files([each.fault for each in rulings])} for remedies, rulings in fixes
+            {**_remedy_data(remedies), "files": _files([ruling.fault for ruling in rulings])}
+            for remedies, rulings in fixes
         ]
     if lead.fault.is_unchecked:
         extra["unchecked"] = True
@@ -109,9 +110,11 @@ def _fix(fixes: Sequence[tuple[tuple[Remedy, ...], list[Ruling]]], tool: str) ->
         for ruling in rulings:
             by_part.setdefault(part_of(ruling.fault, ruling.policy.recipe).name, []).append(ruling)
         for alike in by_part.values():
-            faults, recipe = [each.fault for each in alike], alike[0].policy.recipe
+            faults, recipe = [member.fault for member in alike], alike[0].policy.recipe
             # A variable that no module may set is the last resort.
-            ranked = sorted(remedies, key=lambda each: isinstance(each, SetVariable) and is_filtered(each, recipe))
+            ranked = sorted(
+                remedies, key=lambda remedy: isinstance(remedy, SetVariable) and is_filtered(remedy, recipe)
+            )
             text = "; or ".join(filter(None, (_remedy_words(remedy, faults, recipe, tool) for remedy in ranked)))
             faults_by_fix.setdefault(text, []).extend(faults)
     if len(faults_by_fix) == 1:

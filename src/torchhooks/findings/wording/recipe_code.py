@@ -38,7 +38,7 @@ def part_of(fault: Fault, recipe: Recipe) -> Part:
         return Part()
     if recipe.part.is_extension:
         return recipe.part
-    named = (each for each in recipe.extensions if normal_name(each.name) == normal_name(fault.package))
+    named = (part for part in recipe.extensions if normal_name(part.name) == normal_name(fault.package))
     is_also_the_main_package = recipe.part.command_prefixes and fault.package == recipe.part.name
     return recipe.part if is_also_the_main_package else next(named, recipe.part)
 
@@ -176,8 +176,8 @@ class _Easyconfig:
         return _words("library_path", code=line, absolute="" if is_own or recipe.globs_paths else "True")
 
     def edit_run_paths(self, folder: str, faults: Sequence[Fault]) -> str:
-        command = _words("patchelf", files=shlex.join(dict.fromkeys(each.file for each in faults)), folder=folder)
-        is_own = all(_is_own(each.file, self.recipe) for each in faults)
+        command = _words("patchelf", files=shlex.join(dict.fromkeys(fault.file for fault in faults)), folder=folder)
+        is_own = all(_is_own(fault.file, self.recipe) for fault in faults)
         operator = "+=" if "postinstallcmds" in self.recipe.stated else "="
         return _words("after_install" if is_own else "after_its_install", code=self.text(command), operator=operator)
 

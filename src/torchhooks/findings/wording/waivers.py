@@ -17,7 +17,7 @@ _MOST_FILES_NAMED = 4  # in one package; for more, a glob takes the package
 def offered_waiver(faults: Sequence[Fault], others: Sequence[Fault], tool: str) -> str:
     rivals = [fault for fault in others if fault.code == faults[0].code]
     candidates = list(_candidates(faults))
-    harmless = (each for each in candidates if all(each.covered(rival, {}) is None for rival in rivals))
+    harmless = (candidate for candidate in candidates if all(candidate.covered(rival, {}) is None for rival in rivals))
     waiver = next(harmless, candidates[-1])
     lists = {"file": waiver.files, "library": waiver.libraries, "symbol": waiver.symbols}
     keys = {

@@ -168,7 +168,10 @@ class Distribution:
     @property
     def torch_requirement(self) -> str:
         """The torch release that this distribution's metadata says it was built for, such as ==2.1.2."""
-        stated = next((str(each.specifier) for each in self.requirements() if each.name.lower() == "torch"), "")
+        stated = next(
+            (str(requirement.specifier) for requirement in self.requirements() if requirement.name.lower() == "torch"),
+            "",
+        )
         tagged = _TORCH_IN_LOCAL_VERSION.search(self.version)
         if tagged and not stated.startswith("=="):
             return "=={}.{}.*".format(*filter(None, tagged.groups()))
@@ -191,7 +194,7 @@ class Distributions:
         return self._by_folder[folder]
 
     def providing(self, folder: str, name: str) -> Distribution | None:
-        return next((each for each in self.in_folder(folder) if each.provides(name)), None)
+        return next((found for found in self.in_folder(folder) if found.provides(name)), None)
 
     def first_named(self, name: str, path: Sequence[str]) -> Distribution | None:
         """Returns the distribution of this name that a Python with this search path would use."""
@@ -209,7 +212,7 @@ class Distributions:
             return None
         home = self._packages.import_folder(os.path.join(path, "") if os.path.isdir(path) else path)
         top = os.path.relpath(path, home).split("/")[0].partition(".")[0]
-        holders = (each for each in self.in_folder(home) if each.has_top_level(top))
+        holders = (holder for holder in self.in_folder(home) if holder.has_top_level(top))
         return self.first_named(top, [home]) or next(holders, None)
 
     @cached_property
@@ -222,5 +225,5 @@ class Distributions:
             return self._owners_of_libraries[path]
         home = self._packages.import_folder(path)
         # Most distributions are named like their package's directory, which avoids reading the others' records.
-        nearest = sorted(self.in_folder(home), key=lambda each: not path.startswith(f"{home}/{each.name[:5]}"))
-        return next((each for each in nearest if each.installed(path)), None)
+        nearest = sorted(self.in_folder(home), key=lambda owner: not path.startswith(f"{home}/{owner.name[:5]}"))
+        return next((owner for owner in nearest if owner.installed(path)), None)

@@ -49,8 +49,8 @@ def module_files(files: Files, folders: Sequence[str], name: str) -> list[str]:
     """Returns the files of module `name` in the first directory that has any: its builds, then its source."""
     for folder in folders:
         for home, stem in ((f"{folder}/{name}", "__init__"), (folder, name)):
-            names = [each for each in files.names(home) or () if each.startswith(f"{stem}.")]
-            found = sorted(filter(has_module_name, names)) + [each for each in names if each == f"{stem}.py"]
+            names = [entry for entry in files.names(home) or () if entry.startswith(f"{stem}.")]
+            found = sorted(filter(has_module_name, names)) + [entry for entry in names if entry == f"{stem}.py"]
             if found:
-                return [f"{home}/{each}" for each in found]
+                return [f"{home}/{entry}" for entry in found]
     return []

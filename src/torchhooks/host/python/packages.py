@@ -94,7 +94,11 @@ class Package:
         """Yields the import statements that contain the word, each with its file."""
         for path in self.source_files:
             for facts in self._sources.holding([path], word):
-                yield from ((path, each) for each in facts.imports if word in (*each.module.split("."), *each.names))
+                yield from (
+                    (path, statement)
+                    for statement in facts.imports
+                    if word in (*statement.module.split("."), *statement.names)
+                )
 
     @cached_property
     def words_after_import(self) -> set[str]:
@@ -104,7 +108,7 @@ class Package:
         return {word.decode() for line in lines for word in re.findall(rb"(?<![\w.])\w+", line)}
 
     def imports_top_level(self, name: str) -> bool:
-        return any(each.module.partition(".")[0] == name for _, each in self.imports_holding(name))
+        return any(statement.module.partition(".")[0] == name for _, statement in self.imports_holding(name))
 
 
 class Packages:
@@ -161,12 +165,13 @@ class Packages:
     def imported_by(self, package: Package, path: Sequence[str]) -> list[Package]:
         """Returns the packages that this one may import, directly or not, except torch and the standard library."""
         listed = (
-            (each, self.files.names(each) or ()) for each in dict.fromkeys([os.path.dirname(package.folder), *path])
+            (folder, self.files.names(folder) or ())
+            for folder in dict.fromkeys([os.path.dirname(package.folder), *path])
         )
         homes = [(entry, names) for entry, names in listed if "os.py" not in names]
         found = {package.folder: package}
-        for each in (queue := [package]):
-            for name in sorted(each.words_after_import - {"torch"}):
+        for importer in (queue := [package]):
+            for name in sorted(importer.words_after_import - {"torch"}):
                 # auditwheel puts a package's libraries beside it.
                 for folder in (
                     f"{entry}/{part}" for entry, names in homes for part in (name, f"{name}.libs") if part in names

@@ -25,7 +25,7 @@ class PythonProcess:
         self.torch_roots: list[Loaded] = []
 
     def is_like(self, other: PythonProcess) -> bool:
-        mine, theirs = ((each.machine, each.interpreter.executable, each.torch) for each in (self, other))
+        mine, theirs = ((python.machine, python.interpreter.executable, python.torch) for python in (self, other))
         return mine == theirs
 
     def vouches_for(self, version: str) -> bool:
@@ -71,10 +71,10 @@ class PythonProcess:
         succeeds = not preloads.after_failure or self._loads(root)
         falls_back = not succeeds and isinstance(root, Loaded) and _is_about(preloads.after_failure, root, self.binder)
         # An absent wheel ends the import there, so the first failure stands.
-        if falls_back and all(self._find(each) or not each.is_required for each in preloads.after_failure):
+        if falls_back and all(self._find(library) or not library.is_required for library in preloads.after_failure):
             process = self._preload(process, preloads.after_failure)
         self._import(process, torch.global_deps, globally=True)
-        if succeeds and any(preloads.success_needs in each.path for each in process.objects):
+        if succeeds and any(preloads.success_needs in loaded.path for loaded in process.objects):
             process = self._preload(process, preloads.after_success)
         return process
 
@@ -108,6 +108,6 @@ class PythonProcess:
 
 def _is_about(libraries: Sequence[WheelLibrary], root: Loaded, binder: Binder) -> bool:
     """Whether the loader's error would name one of these libraries, which is what makes torch try the wheels."""
-    names = [name for each in closure(root) for name, need in each.needs.items() if isinstance(need, Absent)]
-    names = names or [name for each in closure(root) if not binder.loads_cleanly(each) for name in each.needs]
+    names = [name for loaded in closure(root) for name, need in loaded.needs.items() if isinstance(need, Absent)]
+    names = names or [name for loaded in closure(root) if not binder.loads_cleanly(loaded) for name in loaded.needs]
     return any(library.pattern.partition(".")[0] in name for library in libraries for name in names)

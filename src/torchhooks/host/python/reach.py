@@ -31,14 +31,16 @@ def reach_from(
     """Returns the files that these imports run. It does not enter functions, nor torch unless told to."""
 
     def reached_by(source: str, statements: Sequence[Import], certainty: Certainty) -> list[tuple[str, Certainty]]:
-        running = (each for each in statements if not each.is_deferred and each.certainty >= least)
+        running = (statement for statement in statements if not statement.is_deferred and statement.certainty >= least)
         return [
-            (file, min(certainty, each.certainty)) for each in running for file in targets(packages, source, each, path)
+            (file, min(certainty, statement.certainty))
+            for statement in running
+            for file in targets(packages, source, statement, path)
         ]
 
     reached: dict[str, Certainty] = {}
     queue = reached_by("", starts, Certainty.CERTAIN)
-    not_entered = () if enters_torch else tuple(f"{each}/torch/" for each in path)
+    not_entered = () if enters_torch else tuple(f"{folder}/torch/" for folder in path)
     while queue:
         file, certainty = queue.pop()
         if reached.get(file, 0) < certainty:

@@ -39,26 +39,30 @@ def read_preloads(torch_folder: str) -> Preloads:
         for node in _in_order(attempts[-1].body)
         if isinstance(node, ast.Compare) and isinstance(node.left, ast.Constant)
     ]
-    after_failure, after_success = (tuple(_opened(each, listed)) for each in (attempts[-1].handlers, attempts[-1].body))
+    after_failure, after_success = (
+        tuple(_opened(block, listed)) for block in (attempts[-1].handlers, attempts[-1].body)
+    )
     return Preloads(after_failure, after_success, "".join(markers[:1]))
 
 
 def _in_order(block: Iterable[ast.AST]) -> list[ast.expr]:
-    nodes = (node for each in block for node in ast.walk(each) if isinstance(node, ast.expr))
+    nodes = (node for statement in block for node in ast.walk(statement) if isinstance(node, ast.expr))
     return sorted(nodes, key=lambda node: (node.lineno, node.col_offset))
 
 
 def _opened(block: Iterable[ast.AST], listed: list[ast.FunctionDef]) -> Iterator[WheelLibrary]:
     for node in _in_order(block):
-        is_required = not any(each.arg == "required" for each in getattr(node, "keywords", ()))
+        is_required = not any(keyword.arg == "required" for keyword in getattr(node, "keywords", ()))
         rows: list[list[ast.expr | None]] = []
         if isinstance(node, ast.Dict):
             rows = [list(pair) for pair in zip(node.keys, node.values)]
         elif isinstance(node, (ast.Tuple, ast.Call)):
             rows = [list(node.elts if isinstance(node, ast.Tuple) else node.args)]
         for row in rows:
-            words = [each.value for each in row if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+            words = [value.value for value in row if isinstance(value, ast.Constant) and isinstance(value.value, str)]
             if len(words) > 1 and ".so" in words[-1]:
                 yield WheelLibrary(words[0], words[-1], is_required)
         if isinstance(node, ast.Call) and last_name(node.func) == "_preload_cuda_deps" and len(node.args) < 2:
-            yield from (each._replace(is_required=each.is_required and is_required) for each in _opened(listed, []))
+            yield from (
+                library._replace(is_required=library.is_required and is_required) for library in _opened(listed, [])
+            )

@@ -59,7 +59,11 @@ class Usage:
     def _imports_of(self, path: str) -> list[tuple[str, Import]]:
         package, home = self.packages.holding(path), self.packages.import_folder(path)
         found = package.imports_holding(stem_of(path)) if package else ()
-        return [(source, each) for source, each in found if path in targets(self.packages, source, each, [home])]
+        return [
+            (source, statement)
+            for source, statement in found
+            if path in targets(self.packages, source, statement, [home])
+        ]
 
     def _of(self, path: str) -> Use:
         packages, home = self.packages, self.packages.import_folder(path)

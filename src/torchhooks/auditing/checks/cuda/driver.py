@@ -117,7 +117,7 @@ def _own_needs(installation: Installation, subject: Subject) -> tuple[str, bool]
         major, has_zstd = driver_needs(installation.files.openable(subject.path))
     except (OSError, ElfError):
         return "", False  # the check of device code reports that
-    is_dynamic = any(each.name == b"__cudaRegisterFatBinary" for each in subject.file.references)
+    is_dynamic = any(reference.name == b"__cudaRegisterFatBinary" for reference in subject.file.references)
     return "" if is_dynamic else major, has_zstd
 
 

@@ -23,7 +23,7 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
     for loaded in subject.objects:
         needed = loaded.file.needed if loaded.stage != IMPORT_TORCH else ()
         for ours in filter(None, map(RUNTIME_SONAME.fullmatch, needed)):
-            from_torch = (each for each in subject.process.objects if each.stage == IMPORT_TORCH)
+            from_torch = (library for library in subject.process.objects if library.stage == IMPORT_TORCH)
             for runtime in from_torch:
                 torchs = RUNTIME_SONAME.fullmatch(runtime.file.soname or "")
                 if torchs and torchs[1] != ours[1]:

@@ -19,7 +19,7 @@ class StubDriver(NamedTuple):
 
 
 def is_stub(files: Files, path: str) -> bool:
-    return any("stubs" in each.split("/")[-3:-1] for each in (os.path.normpath(path), files.real(path)))
+    return any("stubs" in spelling.split("/")[-3:-1] for spelling in (os.path.normpath(path), files.real(path)))
 
 
 def check(installation: Installation, subject: Subject) -> Iterator[Fault]:

@@ -78,7 +78,7 @@ def _unloadable(installation: Installation, subject: Subject, part: Part, loaded
         return
     assert subject.load
     opened = Subject.loaded_as(Kind.EXTENSION, Load(part.process, loaded, subject.load.python_is_unknown))
-    found = [fault for each in (missing_library, unreadable, symbols) for fault in each.check(installation, opened)]
+    found = [fault for module in (missing_library, unreadable, symbols) for fault in module.check(installation, opened)]
     if found and is_named_by_its_opener(installation, part):
         for fault in found:
             yield replace(fault, is_only_a_risk=part.row.need != "required", consequence="opened")

@@ -62,9 +62,9 @@ def _open(installation: Installation, base: Process, part: Part) -> Part:
     release = release_of(installation.files, installation.distributions, opener.path) if len(row.tries) > 1 else ()
     major = (opener.file.soname or opener.name).partition(".so.")[2]
     values = {"release": ".".join(map(str, release)), "major": major, "minor": release[1] if release[1:] else ""}
-    names = [each.format(name=part.name, **values) for each in row.tries]
+    names = [template.format(name=part.name, **values) for template in row.tries]
     own = [os.path.join(os.path.dirname(opener.path), part.name)] if row.own_folder_first else []
-    for name in [*own, *(each for each in names if not each.endswith("."))]:
+    for name in [*own, *(tried for tried in names if not tried.endswith("."))]:
         process = base.fork()
         loaded = process.dlopen(name, _STAGE, caller=process.named(row.through) or opener)
         if isinstance(loaded, Loaded):

@@ -29,20 +29,20 @@ def release_faults(installation: Installation, opener: Loaded, parts: Sequence[P
     def is_mismatched(part: Part, loaded: Loaded) -> bool:
         if os.path.dirname(files.real(loaded.path)) == home:
             return was_replaced(files, distributions, loaded.path)
-        ours, theirs = (release_of(files, distributions, each.path) for each in (opener, loaded))
+        ours, theirs = (release_of(files, distributions, library.path) for library in (opener, loaded))
         if ours and theirs:
             return ours != theirs
         own = os.path.join(os.path.dirname(opener.path), os.path.basename(loaded.path))
         return bool(files.elf(own)) and os.path.getsize(files.real(own)) != os.path.getsize(files.real(loaded.path))
 
-    if not any(is_mismatched(*each) for each in found):
+    if not any(is_mismatched(*pair) for pair in found):
         return
-    found = [(part, each) for part, each in found if is_named_by_its_opener(installation, part)]
-    mismatched = [each for each in found if is_mismatched(*each)]
+    found = [(part, loaded) for part, loaded in found if is_named_by_its_opener(installation, part)]
+    mismatched = [pair for pair in found if is_mismatched(*pair)]
     if not mismatched:
         return
     ours = release_of(files, distributions, opener.path)
-    releases = {release_of(files, distributions, each.path) for _, each in mismatched}
+    releases = {release_of(files, distributions, loaded.path) for _, loaded in mismatched}
     # The main library only forwards calls, so a complete set of newer sublibraries works.
     is_a_newer_set = len(mismatched) == len(found) and len(releases) == 1 and bool(ours) and min(releases) > ours
     has_its_own = any(files.elf(os.path.join(os.path.dirname(opener.path), part.name)) for part, _ in mismatched)

@@ -18,13 +18,13 @@ def check(installation: Installation, subject: Subject) -> Iterator[Fault]:
         versions = installation.remembered(("versions", loaded), partial(absent_versions, loaded))
         if lacks_a_library:  # the missing library may define any symbol whose version does not name a loaded one
             references = [
-                each
-                for each in references
-                if each.version and isinstance(loaded.needs.get(each.version.library), Loaded)
+                reference
+                for reference in references
+                if reference.version and isinstance(loaded.needs.get(reference.version.library), Loaded)
             ]
         if references or versions:
             unbound = Unbound(installation, subject, loaded, tuple(references), tuple(versions))
-            needed = tuple(each.file for each in closure(loaded))
+            needed = tuple(library.file for library in closure(loaded))
             key = ("symbols", loaded.path, unbound.references, len(versions), needed, subject.kind)
             yield from installation.remembered(key, partial(_diagnose, unbound))
 

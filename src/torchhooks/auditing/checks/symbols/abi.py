@@ -53,7 +53,7 @@ class OtherSignature(NamedTuple):
 
 def diagnose(unbound: Unbound) -> Diagnosis:
     families = unbound.installation.families
-    others = {each.path: each.file for each in unbound.loaded.scope if each is not unbound.loaded}
+    others = {library.path: library.file for library in unbound.loaded.scope if library is not unbound.loaded}
 
     def is_evidence(twin: Twin) -> bool:
         if twin.difference is Difference.LINKAGE:  # glibc's headers get linkage right, and its names are common words
@@ -71,8 +71,8 @@ def diagnose(unbound: Unbound) -> Diagnosis:
     # Symbols that were renamed or dropped share the cause of their family's twins.
     for twin in {twin.difference: twin for twin in twins if twin.is_abi}.values():
         family = families.of_symbol(twin.symbol)
-        alike = [each for each in rest.references if family and families.of_symbol(each.text) == family]
-        twins += [twin._replace(reference=each) for each in alike]
+        alike = [reference for reference in rest.references if family and families.of_symbol(reference.text) == family]
+        twins += [twin._replace(reference=reference) for reference in alike]
         rest = rest.without(alike)
     return faults_for(unbound, twins), rest
 
@@ -94,7 +94,7 @@ def faults_for(unbound: Unbound, twins: Sequence[Twin]) -> list[Fault]:
 def _fault(unbound: Unbound, twins: Sequence[Twin]) -> Fault:
     installation, references = unbound.installation, [twin.reference for twin in twins]
     in_torch = [
-        each for each in twins if (family := installation.families.of_library(each.library)) and family.is_torch
+        twin for twin in twins if (family := installation.families.of_library(twin.library)) and family.is_torch
     ]
     # A wheel takes its ABI from the torch that it was built with, so another ABI means another torch.
     if in_torch and (not twins[0].is_abi or installation.prebuilt_wheel(unbound.loaded.path)):

@@ -27,7 +27,7 @@ class Shadowed(NamedTuple):
 def diagnose(unbound: Unbound) -> Diagnosis:
     faults = []
     for winner in closure(unbound.loaded)[1:]:
-        versions = [each for each in unbound.versions if each.library is winner]
+        versions = [absent for absent in unbound.versions if absent.library is winner]
         is_lacking = (unbound.references or versions) and not _is_part_of_the_imported_torch(unbound, winner)
         better = _better_copy(unbound, winner, versions) if is_lacking else None
         if better:
@@ -58,7 +58,7 @@ def _better_copy(
             continue  # the system's torch is no substitute for the one that the software was built with
         satisfied = file.symbols.satisfied(unbound.references)
         log.debug("%s lost to %s, and has %d of the symbols lacking", place.path, winner.path, len(satisfied))
-        if (satisfied or versions) and all(each.version.name in file.defined_versions for each in versions):
+        if (satisfied or versions) and all(absent.version.name in file.defined_versions for absent in versions):
             offers.append((place, satisfied))
     offers.sort(key=lambda offer: -len(offer[1]))
     return next((offer for offer in offers if installation.would_load(offer[0].path, unbound.subject)), None)
@@ -66,7 +66,7 @@ def _better_copy(
 
 def _losers(unbound: Unbound, winner: Loaded) -> Iterator[Place]:
     subject, name = unbound.subject, os.path.basename(winner.name)
-    requesters = [each for each in subject.objects if winner in each.needs.values()]
+    requesters = [loaded for loaded in subject.objects if winner in loaded.needs.values()]
     for spelling in dict.fromkeys([name, winner.file.soname or name]):
         for requester in dict.fromkeys([unbound.loaded, *requesters]):
             yield from subject.process.search.places(spelling, requester, subject.process.program)
@@ -86,7 +86,7 @@ def _fault(
         references,
         os.path.basename(winner.file.soname or winner.name),
         remedies_for(winner, wanted, is_earlier, module_of(winner.path, unbound.installation.environment)),
-        versions=[each.version.name.decode(errors="replace") for each in versions],
+        versions=[absent.version.name.decode(errors="replace") for absent in versions],
         loaded=winner.path,
         wanted=wanted,
         rule=winner.search_rule,

@@ -18,7 +18,7 @@ def diagnose(unbound: Unbound) -> Diagnosis:
     for needed_name, library in unbound.loaded.needs.items():
         if not isinstance(library, Loaded):
             continue
-        absent = [each.version for each in unbound.versions if each.library is library]
+        absent = [need.version for need in unbound.versions if need.library is library]
         references = [
             reference
             for reference in unbound.references
@@ -28,7 +28,7 @@ def diagnose(unbound: Unbound) -> Diagnosis:
         ]
         if not (absent or references):
             continue
-        name, versions = os.path.basename(needed_name), [*absent, *(each.version for each in references)]
+        name, versions = os.path.basename(needed_name), [*absent, *(reference.version for reference in references)]
         remedies = (RebuildAgainst(library.path),) if is_glibc(name) else (UseNewer(name), RebuildAgainst(library.path))
         faults.append(
             unbound.fault(

@@ -47,8 +47,10 @@ def find_twins(references: Sequence[Reference], libraries: Iterable[Exports]) ->
         name = abi_neutral_name(reference.text) or (reference.text,)
         if not (reference.version and name == (reference.text,)) and (name in wanted or len(wanted) < _MOST_NAMES):
             wanted.setdefault(name, []).append(reference)
+    if not wanted:
+        return []
     candidates: dict[tuple[str, ...], list[tuple[str, str]]] = {name: [] for name in wanted}
-    for library in libraries if wanted else ():
+    for library in libraries:
         for name, found in candidates.items():
             symbols = itertools.islice(_symbols_named(library, name), _MOST_CANDIDATES - len(found))
             found += [(symbol, library.path) for symbol in symbols]

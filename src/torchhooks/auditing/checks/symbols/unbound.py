@@ -26,7 +26,7 @@ class Unbound(NamedTuple):
         gone = list(versions)
         return self._replace(
             references=tuple(without(self.references, references)),
-            versions=tuple(each for each in self.versions if each not in gone),
+            versions=tuple(version for version in self.versions if version not in gone),
         )
 
     def fault(
@@ -38,7 +38,9 @@ class Unbound(NamedTuple):
         remedies: tuple[Remedy, ...] = (Advice(rebuilds=True),),
         **facts: Any,
     ) -> Fault:
-        return Fault(code, cause, remedies, self.loaded.path, tuple(each.text for each in references), library, facts)
+        return Fault(
+            code, cause, remedies, self.loaded.path, tuple(reference.text for reference in references), library, facts
+        )
 
 
 # The faults that one diagnosis found, and what is left for the next to explain.
