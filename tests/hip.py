@@ -6,7 +6,7 @@ import re
 from lab import environment, write
 from provision import call
 from torchhooks.binary.elf.bundles import read_bundles
-from torchhooks.binary.elf.header import named_sections, read_header
+from torchhooks.binary.elf.header import named_sections
 from torchhooks.binary.elf.source import Source
 
 KERNEL = "#include <hip/hip_runtime.h>\n__global__ void {0}(int *p) {{ *p = 1; }}\n"
@@ -37,7 +37,7 @@ def with_clang(lab, name, targets, *options, sources=1):
 
 
 def code_section(source):
-    return dict(named_sections(source, read_header(source)))[b".hip_fatbin"]
+    return dict(named_sections(source))[b".hip_fatbin"]
 
 
 def listing(path):

@@ -17,8 +17,9 @@ from torchhooks.building.cuda.plan import plan_cuda
 from torchhooks.building.description import Build
 from torchhooks.building.session import Session
 from torchhooks.findings.severity import Occasion
-from torchhooks.gpu.cuda.capability import parse_capabilities, spell
+from torchhooks.gpu.cuda.capability import parse_capabilities
 from torchhooks.gpu.sources import Survey, survey
+from torchhooks.gpu.vendors import spell
 from torchhooks.host.python.torch import Torch
 from torchhooks.settings.layers import Settings
 

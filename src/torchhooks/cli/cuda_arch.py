@@ -14,8 +14,9 @@ from ..findings.judging import judge
 from ..findings.report import errors_in
 from ..findings.severity import Grade
 from ..findings.waivers import Policy
-from ..gpu.cuda.capability import parse_capabilities, spell
+from ..gpu.cuda.capability import parse_capabilities
 from ..gpu.cuda.toolkits import find_toolkit, installed_torch_accepts, toolkit_accepts, torch_accepts, visible_gpus
+from ..gpu.vendors import spell
 from ..host.python.interpreter import ask_interpreter, find_python
 from ..host.python.torch import Torch, find_torch
 from ..settings.layers import load_settings

@@ -101,9 +101,8 @@ def _compiles_kernels(texts: Mapping[str, str]) -> bool:
     others = [text for path, text in texts.items() if not path.endswith(".py")]
     setups = [text for path, text in texts.items() if os.path.basename(path) == "setup.py"]
     builds = any(map(_PYTHON_COMPILES.search, scripts)) or any(map(_SETUP_RUNS_COMMANDS.search, setups))
-    return any(map(_COMPILES_KERNELS.search, others + scripts if builds else others)) or any(
-        map(_NAMES_A_SOURCE.search, [*others, *filter(_PYTHON_COMPILES.search, scripts)])
-    )
+    names_a_compiler = any(map(_COMPILES_KERNELS.search, others + scripts if builds else others))
+    return names_a_compiler or any(map(_NAMES_A_SOURCE.search, [*others, *filter(_PYTHON_COMPILES.search, scripts)]))
 
 
 def _survey_archive(path: str) -> Survey:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..binary.elf.header import named_sections, read_header
+from ..binary.elf.header import named_sections
 from ..binary.elf.source import Source
 from .cuda import coverage as cuda
 from .cuda.capability import parse_capabilities
@@ -32,8 +32,7 @@ def visible_gpus(environment: Mapping[str, str]) -> tuple[Gpu, ...]:
 def read_coverage(path: str, gpus: Sequence[Gpu]) -> Coverage:
     """Raises OSError or ElfError. If a file has both vendors' code, the code for the site's GPUs is reported."""
     with Source(path) as source:
-        header = read_header(source)
-        sections = list(named_sections(source, header)) if header else []
+        sections = list(named_sections(source))
         found = [each for vendor in VENDORS if (each := vendor.read_coverage(source, path, sections, gpus))]
     return max(found, key=lambda each: (len(each.uncovered), len(each.gpus)), default=Coverage())
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from ..binary.loader.files import Files
@@ -42,11 +43,9 @@ def _breakages(finding: Mapping[str, Any], folders: Mapping[str, Sequence[str]])
     found: set[Breakage] = set()
     for module in finding["affects"]:
         own = [path for path in finding["files"] if any(is_within(path, each) for each in folders.get(module, ()))]
-        marks = [
-            *(finding.get("libraries") or [""]),
-            *own,
-            *(finding["symbols"] if len(own) == len(finding["files"]) else ()),
-        ]
+        marks = [*(finding.get("libraries") or [""]), *own]
+        if len(own) == len(finding["files"]):
+            marks += finding["symbols"]
         found.update((module, finding["code"], each) for each in marks)
     return found
 
@@ -75,29 +74,21 @@ def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
     was = {each["name"]: each["status"] for each in baseline["modules"]}
     folders = {each["name"]: each["folders"] for each in report.extra["modules"]}
     known = {each for finding in baseline["findings"] for each in _known(finding)}
-    known_files = {
-        (module, path) for each in baseline["findings"] for module in each["affects"] for path in each["files"]
-    }
+    known_files = {pair for old in baseline["findings"] for pair in product(old["affects"], old["files"])}
     findings = list(_vanished_trees(baseline["modules"], folders))
     for finding in report.findings:
         changed = {module for module, _, _ in _breakages(finding.to_dict(), folders) - known}
-        # An unchecked module always counts as new, since nobody knows that it is unchanged.
-        newly = [
-            name
-            for name in finding.extra["affects"]
-            if finding.is_unchecked
-            or name in changed
-            or (finding.files and all((name, each) not in known_files for each in finding.files))
-        ]
+        newly = []
+        for name in finding.extra["affects"]:
+            is_in_new_files = finding.files and all((name, path) not in known_files for path in finding.files)
+            # An unchecked module always counts as new, since nobody knows that it is unchanged.
+            if finding.is_unchecked or name in changed or is_in_new_files:
+                newly.append(name)
         findings.append(finding.with_keys(new=bool(newly), newly_affects=newly))
-    mended = [
-        each["name"]
-        for each in report.extra["modules"]
-        if each["status"] == "ok" and was.get(each["name"]) in ("broken", "unloadable")
-    ]
-    return replace(
-        report, findings=findings, extra={**report.extra, "mended": mended, "gone": sorted(was.keys() - folders.keys())}
-    )
+    working = [row["name"] for row in report.extra["modules"] if row["status"] == "ok"]
+    mended = [name for name in working if was.get(name) in ("broken", "unloadable")]
+    extra = {**report.extra, "mended": mended, "gone": sorted(was.keys() - folders.keys())}
+    return replace(report, findings=findings, extra=extra)
 
 
 def fails(report: Report) -> bool:

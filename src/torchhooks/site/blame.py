@@ -1,5 +1,7 @@
 """Decides which module is to blame for a fault, and whose files must change."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
@@ -47,7 +49,9 @@ class Blamer:
 
     def owner(self, path: str, user: Module) -> str:
         """Returns the module that owns the path. If several share its directory, the one that `user` loads wins."""
-        for spelling in (os.path.normpath(path), os.path.realpath(path)) if path else ():
+        if not path:
+            return ""
+        for spelling in (os.path.normpath(path), os.path.realpath(path)):
             for folder in (spelling, *folders_above(spelling)):
                 if names := self._by_root.get(folder):
                     return next((each for each in (user.name, *user.dependencies) if each in names), names[0])
@@ -93,19 +97,10 @@ class Blamer:
         )
 
     def _of_absent(self, module: Module, fault: Fault, owner: str) -> Blame:
-        name, stem = fault.library, link_name(fault.library)
-        others = [self.modules[each] for each in module.dependencies if each != owner]
+        others = [self.modules[name] for name in module.dependencies if name != owner]
         for other in others:
-            kin = [each for each in self.inspections[other.name].libraries if link_name(each) == stem]
-            paths = [f"{folder}/{each}" for folder in other.library_folders for each in kin]
-            successors = [path for path in paths if os.path.exists(path) and os.path.basename(path) != name]
-            if any(changed_after(path, fault.file) for path in successors):
-                return Blame((other.name, "changed"), other.name, "changed")
-            # Either the library exists under a longer name and has lost its symbolic link, or it is gone.
-            if any(os.path.basename(path).startswith(name) for path in successors) or (
-                not successors and (kin or other.is_named(stem))
-            ):
-                return Blame((other.name, "lost"), other.name, "lost", mend=other.name)
+            if blame := self._of_a_former_holder(other, fault):
+                return blame
         for other in others:
             if other.roots and not any(map(os.path.isdir, other.roots)):
                 return Blame((other.name, "lost"), other.name, "lost", mend=other.name)
@@ -115,7 +110,21 @@ class Blamer:
         suspects = [
             each.name for each in others if any(changed_after(folder, fault.file) for folder in each.library_folders)
         ]
-        return Blame(("", stem), why="either" if suspects else "nowhere", suspects=tuple(suspects))
+        return Blame(("", link_name(fault.library)), why="either" if suspects else "nowhere", suspects=tuple(suspects))
+
+    def _of_a_former_holder(self, other: Module, fault: Fault) -> Blame | None:
+        """Blames this dependency if it has replaced the missing library with another release, or has lost it."""
+        name, stem = fault.library, link_name(fault.library)
+        kin = [library for library in self.inspections[other.name].libraries if link_name(library) == stem]
+        paths = [f"{folder}/{library}" for folder in other.library_folders for library in kin if library != name]
+        successors = list(filter(os.path.exists, paths))
+        if any(changed_after(path, fault.file) for path in successors):
+            return Blame((other.name, "changed"), other.name, "changed")
+        has_lost_its_link = any(os.path.basename(path).startswith(name) for path in successors)
+        is_gone = not successors and (kin or other.is_named(stem))
+        return (
+            Blame((other.name, "lost"), other.name, "lost", mend=other.name) if has_lost_its_link or is_gone else None
+        )
 
     def _removed(self, module: Module, fault: Fault) -> str:
         """Returns the module that a dead RPATH or RUNPATH entry of the file led to, by the layout name/version/lib."""
@@ -125,4 +134,4 @@ class Blamer:
         names = ["/".join(each.split("/")[-2:]) for each in dead]
         stem = bare_name(link_name(fault.library))
         alike = [each for each in names if stem in bare_name(each) or bare_name(os.path.dirname(each)) in stem]
-        return next(iter(alike or names), "") if alike or len(names) == 1 else ""
+        return (alike or names)[0] if alike or len(names) == 1 else ""

@@ -44,10 +44,9 @@ class _OnlyOurValues(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name) if module.startswith("torchhooks.") and "." not in name else None
-        is_a_value = isinstance(found, type) and (
+        if not isinstance(found, type) or not (
             issubclass(found, (tuple, Enum)) or "__dataclass_fields__" in vars(found)
-        )
-        if not is_a_value:
+        ):
             raise pickle.UnpicklingError(f"{module}.{name} is not a value")
         return found
 

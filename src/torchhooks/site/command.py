@@ -18,26 +18,13 @@ from ..host.progress import ProgressLine
 from ..settings.layers import Settings
 from .baseline import compared, fails, read_baseline
 from .cache import Cache, default_folder
-from .inspection import Inspection, Task, not_audited
+from .inspection import Inspection, not_audited, tasks_for
 from .module import Module, Options, Progress
 from .removal import without
 from .report import Summary
 from .workers import inspected, remembered
 
-_RECORDED_OPTIONS = (
-    "confirm",
-    "cuda_cc",
-    "amdgpu",
-    "driver",
-    "root",
-    "python",
-    "search",
-    "without",
-    "baseline",
-    "slurm",
-    "verify",
-    "partition",
-)
+_RECORDED_OPTIONS = "confirm cuda_cc amdgpu driver root python search without baseline slurm verify partition"
 
 Lister = Callable[[Options, int, Progress], Sequence[Module]]  # the int is the number of jobs
 
@@ -67,7 +54,7 @@ def audit_site(arguments: Namespace, settings: Settings, list_modules: Lister, t
 
 
 def _circumstances(arguments: Namespace) -> dict[str, object]:
-    given = {f"--{name.replace('_', '-')}": getattr(arguments, name) for name in _RECORDED_OPTIONS}
+    given = {f"--{name.replace('_', '-')}": getattr(arguments, name) for name in _RECORDED_OPTIONS.split()}
     lists = {name: value if isinstance(value, list) else [value] for name, value in given.items() if value}
     return {
         "time": datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -78,7 +65,7 @@ def _circumstances(arguments: Namespace) -> dict[str, object]:
     }
 
 
-def _options(arguments: Namespace, settings: Settings) -> Options:
+def _refuse_bad_usage(arguments: Namespace) -> None:
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UsageError("--jobs must be at least 1")
     trial = "--verify" if arguments.verify else "--confirm" if arguments.confirm else ""
@@ -93,9 +80,13 @@ def _options(arguments: Namespace, settings: Settings) -> Options:
             raise UsageError(f"{folder} is not a directory")
     if arguments.python and not os.path.isfile(arguments.python):
         raise UsageError(f"the interpreter {arguments.python} is not a file; give its path")
+
+
+def _options(arguments: Namespace, settings: Settings) -> Options:
+    _refuse_bad_usage(arguments)
     return Options(
         settings.with_gpus(arguments.cuda_cc, arguments.amdgpu).with_driver(arguments.driver),
-        bool(trial),
+        bool(arguments.verify or arguments.confirm),
         arguments.root and os.path.realpath(arguments.root),
         arguments.python and os.path.abspath(arguments.python),
         list(map(os.path.abspath, arguments.search)),
@@ -108,14 +99,9 @@ def _options(arguments: Namespace, settings: Settings) -> Options:
 def _inspections(
     modules: Sequence[Module], options: Options, store: Cache, arguments: Namespace, jobs: int, progress: Progress
 ) -> dict[str, Inspection]:
-    roots = {each.name: each.roots for each in modules}
-    tasks = [
-        Task(each, tuple(root for name in each.dependencies for root in roots[name])) for each in modules if each.roots
-    ]
-    done = {
-        task.module.name: inspection
-        for task, inspection in remembered(() if arguments.slurm else tasks, options, store)
-    }
+    tasks, done = tasks_for(modules), {}
+    if not arguments.slurm:
+        done = {task.module.name: inspection for task, inspection in remembered(tasks, options, store)}
     # Sort modules with the same dependencies together, so that a worker still has those libraries cached.
     waiting = sorted((each for each in tasks if each.module.name not in done), key=lambda each: each.dependency_roots)
     if arguments.slurm:
@@ -127,9 +113,10 @@ def _inspections(
     for task, inspection in results:
         done[task.module.name] = inspection
         progress("auditing", len(done), len(tasks))
-    for each in (each for each in modules if each.unlisted_because):
-        done[each.name] = not_audited(f"their directory cannot be listed: {each.unlisted_because}")
-    return {each.name: done.get(each.name, Inspection()) for each in modules}
+    for module in modules:
+        if module.unlisted_because:
+            done[module.name] = not_audited(f"their directory cannot be listed: {module.unlisted_because}")
+    return {module.name: done.get(module.name, Inspection()) for module in modules}
 
 
 def _rendered(report: Report, form: str) -> str:

@@ -14,7 +14,7 @@ from ..findings.wording.phrases import plain
 from ..host.module_tools.directories import ModuleFolder, names_loaded_by
 from ..host.python.distributions import normal_name
 from ..settings.layers import Settings
-from .inspection import Inspection, Task, inspect
+from .inspection import Inspection, inspect, tasks_for
 from .listing import Listing
 from .module import Module, Options
 from .report import Summary
@@ -38,15 +38,9 @@ def torch_modules_above(name: str, tree: str, environment: Mapping[str, str], se
 
 def warnings_about(modules: Sequence[Module], settings: Settings, tool: str) -> Iterator[str]:
     """Yields the selected modules' errors as warnings, and then the commands that rebuild what is broken."""
-    options, roots, parsed = (
-        Options(replace(settings, is_for_a_build=False)),
-        {each.name: each.roots for each in modules},
-        ParseCache(),
-    )
-    tasks = [Task(each, tuple(root for name in each.dependencies for root in roots[name])) for each in modules]
-    inspections = {
-        each.module.name: inspect(each, options, parsed) if each.module.roots else Inspection() for each in tasks
-    }
+    options, parsed = Options(replace(settings, is_for_a_build=False)), ParseCache()
+    inspections = {module.name: Inspection() for module in modules}
+    inspections.update((task.module.name, inspect(task, options, parsed)) for task in tasks_for(modules))
     report = Summary(modules, inspections, options).report(tool)
     for finding in errors_in(report.findings):
         summary = f"installed software that depends on this package: {finding.summary}"

@@ -49,12 +49,9 @@ class Evidence:
     def _unloadable(self, module: Module) -> ModuleFault:
         """Blames the deepest dependency that does not load by itself, or else the module."""
         chain = [module]
-        while below := [
-            each
-            for each in map(self.modules.__getitem__, chain[-1].dependencies)
-            if each.refusal and each not in chain and _is_why(each, chain[-1])
-        ]:
-            chain.append(below[0])
+        for user in chain:
+            below = (self.modules[name] for name in user.dependencies)
+            chain += [other for other in below if other.refusal and other not in chain and _is_why(other, user)][:1]
         name, refusal = chain[-1].name, chain[-1].refusal
         assert refusal
         remedy = Advice("absent" if refusal.absent else "advice")
@@ -89,7 +86,7 @@ class Evidence:
 
 
 def _is_why(dependency: Module, user: Module) -> bool:
-    """Whether the dependency is why `user` does not load. Of a name's several versions, only one was tried."""
+    """Whether the dependency is why `user` does not load. Of several versions, the refusal must name this one."""
     assert dependency.refusal and user.refusal
     versions = [each for each in user.dependencies if os.path.dirname(each) == os.path.dirname(dependency.name)]
     is_named = dependency.name in user.refusal.said or dependency.refusal.said in user.refusal.said

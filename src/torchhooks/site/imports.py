@@ -51,21 +51,18 @@ class PythonSide:
 
     def foreign_modules(self) -> list[str]:
         """Returns the dependencies' extension modules that this module's packages or scripts certainly import."""
-        path = [*self._standard_library(), *self._interpreter.path]
-        if not any(map(self._others.owns, path)):
+        folders = [*self._standard_library(), *self._interpreter.path]
+        if not any(map(self._others.owns, folders)):
             return []
         starts = [Import(name, (), Certainty.CERTAIN, False) for name in self.own_packages]
-        reached = reach_from(self.packages, [*starts, *self._imports_of_scripts()], path, Certainty.CERTAIN)
+        reached = reach_from(self.packages, [*starts, *self._imports_of_scripts()], folders, Certainty.CERTAIN)
         found = [each for each in reached if each.endswith(".so")]
         for torch in (os.path.dirname(each) for each in reached if each.endswith("-packages/torch/__init__.py")):
             found += module_files(self.files, [torch], "_C")
         found = [each for each in found if self._others.owns(each) and not self.module.owns(each)]
-        fitting = {each.partition(".cpython")[0] for each in found if tag_version(each) == self._interpreter.version}
-        return [
-            each
-            for each in found
-            if tag_version(each) == self._interpreter.version or each.partition(".cpython")[0] not in fitting
-        ]
+        fitting = {path for path in found if tag_version(path) == self._interpreter.version}
+        stems = {path.partition(".cpython")[0] for path in fitting}
+        return [path for path in found if path in fitting or path.partition(".cpython")[0] not in stems]
 
     def _standard_library(self) -> list[str]:
         executable, version = self._interpreter.executable, self._interpreter.version

@@ -61,6 +61,12 @@ class Inspection(NamedTuple):
         return not any(fault.is_unchecked for fault in self.faults)
 
 
+def tasks_for(modules: Sequence[Module]) -> list[Task]:
+    roots = {module.name: module.roots for module in modules}
+    with_files = [module for module in modules if module.roots]
+    return [Task(module, tuple(root for name in module.dependencies for root in roots[name])) for module in with_files]
+
+
 def not_audited(reason: str, said: str = "") -> Inspection:
     return Inspection([not_checked("site", reason, said=said)])
 
@@ -81,13 +87,14 @@ def _inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspectio
     files = Files(options.root, parse_cache, (*module.roots, *task.dependency_roots), options.removed)
     roots = [root for root in module.roots if files.names(root) != frozenset() or os.path.isdir(root)]
     if not roots:
-        return Inspection([Fault("missing-installation", NoInstallation(each), file=each) for each in module.roots[:1]])
-    libraries = sorted(
-        {name for folder in module.library_folders for name in files.names(folder) or () if ".so" in name}
-    )
-    if module.is_external:
-        return Inspection(libraries=libraries)
-    side = PythonSide(module, task.dependency_roots, files, options.python)
+        return Inspection([Fault("missing-installation", NoInstallation(module.roots[0]), file=module.roots[0])])
+    libraries = {name for folder in module.library_folders for name in files.names(folder) or () if ".so" in name}
+    inspection = Inspection() if module.is_external else _audit(task, roots, files, options)
+    return inspection._replace(libraries=sorted(libraries))
+
+
+def _audit(task: Task, roots: list[str], files: Files, options: Options) -> Inspection:
+    module, side = task.module, PythonSide(task.module, task.dependency_roots, files, options.python)
     foreign = dict.fromkeys(side.foreign_modules())
     request = Request(
         [*roots, *_packages_around(side.packages, list(foreign)), *foreign],
@@ -112,29 +119,30 @@ def _inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspectio
     if options.verify and not any(fault.is_failure and fault.prevents_loading for fault in faults):
         more, rows = verify_installation(replace(request, paths=roots))
         faults += more
-    loaded = dict.fromkeys(each for checked in checked_files if checked.subject for each in checked.subject.objects)
-    faulty = {fault.file for fault in faults}
-    needs = {
-        path: [need.path for need in each.needs.values() if isinstance(need, Loaded)]
-        for each in loaded
-        for path in faulty & {each.path, installation.path_of.get(each.file, "")}
-    }
+    loaded = list(
+        dict.fromkeys(file for checked in checked_files if checked.subject for file in checked.subject.objects)
+    )
     own = {path: file for path, file in installation.audited.items() if path not in foreign}
-    coverages = _coverages(installation, list(own))
-    return Inspection(
-        faults,
-        len(own),
-        needs,
-        libraries,
-        [path for path, file in own.items() if faults and any(each.name == b"dlopen" for each in file.references)],
-        frozenset(
-            files.real(each.path) for each in loaded if request.gpus and each.path.startswith(task.dependency_roots)
-        ),
-        {str(gpu): verdict for gpu in request.gpus if (verdict := _verdict(gpu, coverages, faults))},
-        sorted({image for each in coverages.values() for image in each.images}, key=lambda each: (len(each), each)),
-        tuple(waiver for root in roots for waiver in _recorded_waivers(root)) if faults else (),
-        {path: _run_path(file) for path in faulty if (file := files.elf(path))},
-        sum(row["status"] == "ok" for row in rows),
+    inspection = Inspection(faults, len(own), exercises=sum(row["status"] == "ok" for row in rows))
+    inspection = _with_device_code(inspection, installation, list(own), request.gpus)
+    if request.gpus:
+        uses = {files.real(file.path) for file in loaded if file.path.startswith(task.dependency_roots)}
+        inspection = inspection._replace(uses=frozenset(uses))
+    return _with_clues_for_blame(inspection, installation, loaded, own, roots) if faults else inspection
+
+
+def _with_clues_for_blame(
+    inspection: Inspection, installation: Installation, loaded: list[Loaded], own: dict[str, ElfFile], roots: list[str]
+) -> Inspection:
+    faulty, needs = {fault.file for fault in inspection.faults}, {}
+    for file in loaded:
+        for path in faulty & {file.path, installation.path_of.get(file.file, "")}:
+            needs[path] = [need.path for need in file.needs.values() if isinstance(need, Loaded)]
+    return inspection._replace(
+        needs=needs,
+        opens_plugins=[path for path, elf in own.items() if any(used.name == b"dlopen" for used in elf.references)],
+        waivers=tuple(waiver for root in roots for waiver in _recorded_waivers(root)),
+        run_paths={path: _run_path(elf) for path in faulty if (elf := installation.files.elf(path))},
     )
 
 
@@ -182,12 +190,19 @@ def _script_faults(module: Module, files: Files) -> Iterator[Fault]:
             yield fault.knowing(is_named=is_main)
 
 
-def _coverages(installation: Installation, paths: Sequence[str]) -> dict[str, Coverage]:
-    found = {path: coverage_of(installation, path) for path in paths}
-    return {path: each for path, each in found.items() if not isinstance(each, str) and each.terms}
+def _with_device_code(
+    inspection: Inspection, installation: Installation, paths: Sequence[str], gpus: Sequence[Gpu]
+) -> Inspection:
+    found = (coverage_of(installation, path) for path in paths)
+    coverages = [coverage for coverage in found if not isinstance(coverage, str) and coverage.terms]
+    images = {image for coverage in coverages for image in coverage.images}
+    return inspection._replace(
+        gpus={str(gpu): verdict for gpu in gpus if (verdict := _verdict(gpu, coverages, inspection.faults))},
+        built_for=sorted(images, key=lambda image: (len(image), image)),
+    )
 
 
-def _verdict(gpu: Gpu, coverages: Mapping[str, Coverage], faults: Sequence[Fault]) -> str:
+def _verdict(gpu: Gpu, coverages: Sequence[Coverage], faults: Sequence[Fault]) -> str:
     """Returns one of _VERDICTS, or an empty string if the module has no code for that GPU's vendor."""
     errors = [each for each in faults if each.code == "missing-device-code" and each.is_failure]
     name = str(gpu.plain)
@@ -201,5 +216,5 @@ def _verdict(gpu: Gpu, coverages: Mapping[str, Coverage], faults: Sequence[Fault
 
     if any(name in each.facts["unserved"] for each in errors):
         return "none"
-    verdicts = [of(each) for each in coverages.values() if any(type(one) is type(gpu) for one in each.gpus)]
+    verdicts = [of(each) for each in coverages if any(type(one) is type(gpu) for one in each.gpus)]
     return min(verdicts, key=_VERDICTS.index, default="")

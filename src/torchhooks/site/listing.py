@@ -138,23 +138,25 @@ class Listing:
             self.loaded[waiting[chain]] = self._result(waiting[chain], answer._replace(changes=changes))
 
     def _retried(self, module: ListedModule, answer: Answer) -> Answer:
-        """Loads again as a user would who reads the refusal: with a value for each variant, and prerequisites first."""
+        """Retries a failed `module load`: loads the module's prerequisites first, and gives each variant a value."""
+        if answer.timed_out or not answer.is_refusal:
+            return answer
         words = module.chain
-        for _ in range(_MOST_RETRIES if answer.is_refusal and not answer.timed_out else 0):
+        for _ in range(_MOST_RETRIES):
             variant = _NEEDS_A_VARIANT.search(answer.complaint)
             first = [name for name in self._prerequisites(module, module.file, set()) if name not in words]
             if not (answer.is_refusal and (variant or first)):
                 break
-            words = (
-                (*words, f"{variant[1]}={variant[2] or 1}") if variant else (*module.chain[:-1], *first, module.name)
-            )
+            if variant:
+                words = (*words, f"{variant[1]}={variant[2] or 1}")
+            else:
+                words = (*module.chain[:-1], *first, module.name)
             answer = self.loader.tool.ask(["load", *words], self.base, self.loader.seconds)
         return answer
 
     def _prerequisites(self, module: ListedModule, file: str, seen: set[str]) -> Iterator[str]:
-        folders = [self.folder(os.path.abspath(top)) for top in self._folders_for(module)]
         for word in prerequisites_of(file):
-            files = [each for folder in folders for each in folder.meant_by(word)]
+            files = self._meant_by(word, module)
             if files and word not in seen:
                 seen.add(word)
                 yield from self._prerequisites(module, files[-1], seen)
@@ -185,51 +187,40 @@ class Listing:
         said = _BOILERPLATE.sub("", " ".join(answer.complaint.split())).strip()
         return said[:_LONGEST_COMPLAINT] or "the tool says nothing, and does not load it"
 
-    def _folders_for(self, module: ListedModule) -> Sequence[str]:
-        parent = next((each for each in self.loaded if each.chain == module.chain[:-1]), None)
-        return self.loaded[parent].folders if parent else entries(self.base, "MODULEPATH")
-
-    def _loaded_names(self, module: ListedModule) -> dict[str, list[str]]:
-        """Maps each name that the module file loads to the files that it may mean. This is for modules that fail."""
-        folders = [self.folder(os.path.abspath(top)) for top in self._folders_for(module)]
-        return {word: [f for each in folders for f in each.meant_by(word)] for word in names_loaded_by(module.file)}
+    def _meant_by(self, name: str, module: ListedModule) -> list[str]:
+        """Returns the module files that `name` may mean, on the MODULEPATH that `module` is loaded with."""
+        parent = next((other for other in self.loaded if other.chain == module.chain[:-1]), None)
+        tops = self.loaded[parent].folders if parent else entries(self.base, "MODULEPATH")
+        return [file for top in tops for file in self.folder(os.path.abspath(top)).meant_by(name)]
 
     def _absent(self, module: ListedModule) -> str:
         """Returns a needed module that does not exist. Lmod reads all modules before it says so, and may hang."""
         hangs, complaint = self.loaded[module].timed_out, self.loaded[module].complaint
-        unknown = (word for word, files in self._loaded_names(module).items() if not files)
-        for word in unknown:
-            if (hangs and "/" in word) or re.search(rf"""["']{re.escape(word)}["']""", complaint):
-                return word
+        for name in names_loaded_by(module.file):
+            is_blamed = (hangs and "/" in name) or re.search(rf"""["']{re.escape(name)}["']""", complaint)
+            if is_blamed and not self._meant_by(name, module):
+                return name
         return ""
 
     def _needs(self, module: ListedModule) -> list[ListedModule]:
-        loaded = self.loaded[module]
-        files = (
-            [each for found in self._loaded_names(module).values() for each in found]
-            if loaded.complaint
-            else loaded.files
-        )
-        return [self.modules[each] for each in dict.fromkeys(files) if each in self.modules and each != module.file]
+        files = self.loaded[module].files
+        if self.loaded[module].complaint:  # nothing was loaded, so only the module's file tells
+            files = tuple(file for name in names_loaded_by(module.file) for file in self._meant_by(name, module))
+        return [self.modules[file] for file in dict.fromkeys(files) if file in self.modules and file != module.file]
 
     def _as_module(self, module: ListedModule, names: Mapping[ListedModule, str], is_selected: bool) -> Module:
         loaded, needs = self.loaded[module], self._needs(module)
-        dependencies = tuple(names[each] for each in needs)
+        described = Module(names[module], is_selected=is_selected, module_file=module.file)
         if loaded.is_withheld:
-            return Module(
-                names[module], is_selected=is_selected, skipped_because=loaded.complaint, module_file=module.file
-            )
+            return described._replace(skipped_because=loaded.complaint)
+        described = described._replace(dependencies=tuple(names[need] for need in needs))
         if loaded.complaint:
             refusal = Refusal(loaded.complaint, module.file, self._absent(module))
-            recipe = recipe_in(_stated_roots(module.file))
-            return Module(names[module], (), {}, dependencies, is_selected, refusal, recipe, module_file=module.file)
+            return described._replace(refusal=refusal, recipe=recipe_in(_stated_roots(module.file)))
         # A dependency that is in the base, or that loads this module in turn, mentions this one's directories too.
-        others = (self.loaded[each].mentions for each in needs if module.file not in self.loaded[each].files)
+        others = (self.loaded[need].mentions for need in needs if module.file not in self.loaded[need].files)
         roots = own_folders(module.name, sorted(loaded.mentions.difference(*others)), self._in_the_base)
-        recipe = recipe_in(roots)
-        return Module(
-            names[module], roots, loaded.environment, dependencies, is_selected, None, recipe, module_file=module.file
-        )
+        return described._replace(roots=roots, environment=loaded.environment, recipe=recipe_in(roots))
 
 
 def _stated_roots(file: str) -> list[str]:

@@ -31,19 +31,21 @@ def mentions(changes: Mapping[str, str | None]) -> tuple[Mention, ...]:
 def own_folders(name: str, own: Collection[Mention], in_the_base: Collection[Mention]) -> tuple[str, ...]:
     """Picks the module's own directories from `own`, which omits its dependencies' but may name other software's."""
 
-    def has_its_name(prefix: str) -> bool:
-        package = bare_name(os.path.basename(os.path.dirname(name)) or name)
-        return any(bare_name(part).startswith(package) for part in prefix.split("/")[-3:])
-
-    prefixes = {mention: _BELOW_A_PREFIX.sub("", mention[1]) for mention in own}
-    prefixes = {mention: prefix for mention, prefix in prefixes.items() if prefix not in SYSTEM_PREFIXES}
-    added = [(kind, folder) for kind, folder in prefixes if (kind, folder) not in in_the_base]
-    named = [
-        prefix
-        for (kind, _), prefix in prefixes.items()
-        if has_its_name(prefix)
-        and (kind != "other" or os.path.isdir(f"{prefix}/bin") or os.path.isdir(f"{prefix}/lib"))
-    ]
+    roots, named, on_paths = list[str](), list[str](), list[str]()
+    for kind, folder in own:
+        prefix = _BELOW_A_PREFIX.sub("", folder)
+        if prefix in SYSTEM_PREFIXES:
+            continue
+        is_software = kind != "other" or os.path.isdir(f"{prefix}/bin") or os.path.isdir(f"{prefix}/lib")
+        if is_software and _is_named_after(name, prefix):
+            named.append(prefix)
+        if kind != "other" and (kind, folder) not in in_the_base:
+            (roots if kind == "root" else on_paths).append(folder)
     # A prefix of another name may be shared, as /apps is for /apps/bin, so only the directories themselves count.
-    found = [folder for kind, folder in added if kind == "root"] or named or [f for kind, f in added if kind == "path"]
-    return tuple(each for each in dict.fromkeys(found) if not any(is_within(each, top) for top in found if top != each))
+    found = dict.fromkeys(roots or named or on_paths)
+    return tuple(folder for folder in found if not any(is_within(folder, top) for top in found if top != folder))
+
+
+def _is_named_after(module: str, prefix: str) -> bool:
+    package = bare_name(os.path.basename(os.path.dirname(module)) or module)
+    return any(bare_name(part).startswith(package) for part in prefix.split("/")[-3:])

@@ -26,7 +26,7 @@ def recipe_in(roots: Sequence[str]) -> tuple[str, str] | None:
 
 
 def commands_for(modules: Sequence[Module]) -> list[str]:
-    """`eb --rebuild` empties the prefix, with the easyconfig and patches in it, so it is given a copy of them."""
+    """Returns the commands. `eb --rebuild` empties the prefix, so it gets a copy of the easyconfig and patches."""
     commands = []
     for command, run in itertools.groupby(modules, lambda each: each.recipe and each.recipe[0]):
         alike = list(run)

@@ -18,12 +18,12 @@ from ..findings.judging import Judge, report_of
 from ..findings.report import Finding, Report
 from ..findings.wording.phrases import abridged
 from ..knowledge import messages
+from .blame import Blame
 from .evidence import Evidence, ModuleFault, is_the_same
 from .inspection import Inspection
 from .module import Module, Options
 from .rebuilding import commands_for
 
-_STATUSES = ("unloadable", "broken", "unchecked", "skipped")  # the first that applies counts
 _MOST_NAMED = 6
 
 
@@ -49,7 +49,7 @@ class Summary:
         for found in group(rulings):
             everywhere = [sightings[id(each)] for each in found.rulings]
             errors = [each for each, ruling in zip(everywhere, found.rulings) if ruling.is_error_if_enforced]
-            if any(self.modules[each.module].is_selected for each in everywhere):
+            if self._selected(everywhere):
                 shown.append(self._finding(worded[found.key], everywhere, errors))
         report = report_of(sorted(shown, key=lambda each: -len(each.extra["affects"])))
         selected = [each for each in self.modules.values() if each.is_selected]
@@ -80,48 +80,48 @@ class Summary:
                 visit(name)
         return list(ordered)
 
+    def _selected(self, faults: Sequence[ModuleFault]) -> set[str]:
+        return {found.module for found in faults if self.modules[found.module].is_selected}
+
     def _finding(self, finding: Finding, everywhere: Sequence[ModuleFault], errors: Sequence[ModuleFault]) -> Finding:
-        blame = everywhere[0].blame
-        origins = {each.blame.origin or self._owner(each) for each in errors or everywhere}
+        """Adds to a finding where it comes from, which modules it breaks and which to rebuild."""
+        blame, worst = everywhere[0].blame, errors or everywhere
+        origins = {found.blame.origin or self._owner(found) for found in worst}
         origin = origins.pop() if len(origins) == 1 and finding.code != "not-audited" else ""
-        everyone = {each.module for each in errors}
-        affects = self._in_order({name for name in everyone if self.modules[name].is_selected})
-        for each in errors:
-            self._errors[each.module].append(each.fault)
+        for found in errors:
+            self._errors[found.module].append(found.fault)
+        if partitions := [name for found in worst for name in self._partitions_of(found.fault)]:
+            finding = finding.with_keys(partitions=list(dict.fromkeys(partitions)))
         is_beyond_rebuilding = finding.is_unchecked or finding.code == "driver-too-old" or blame.why == "either"
-        rebuild = [] if is_beyond_rebuilding else self._to_rebuild(errors)
-        seen_in = sorted({each.module for each in everywhere if self.modules[each.module].is_selected})
-        why = messages()["site"]["origins"].get(blame.why, "") if errors else ""
-        label = "breaks" if errors and not finding.is_unchecked else "in"
-        offering = self._offering(errors[0]) if errors and blame.why in ("nowhere", "either", "removed") else []
-        why = why.format(origin=origin or "the system", suspects=abridged(blame.suspects))
-        partitions = list(
-            dict.fromkeys(name for each in errors or everywhere for name in self._partitions_of(each.fault))
-        )
-        finding = finding.with_keys(partitions=partitions) if partitions else finding
-        rows = [
-            ("on", ", ".join(partitions)),
-            ("origin", why if origin or blame.why != "own" else ""),
-            (label, abridged(affects if errors else seen_in, _MOST_NAMED)),
-            ("rebuild", abridged(rebuild, _MOST_NAMED)),
-            ("exists", abridged(offering)),
-        ]
-        finding = replace(finding, details=(*(row for row in rows if row[1]), *finding.details))
-        if errors and (fix := messages()["site"]["fixes"].get(blame.why)):
-            finding = replace(
-                finding, fix=fix.format(origin=origin, rebuild=", ".join(rebuild), suspects=", ".join(blame.suspects))
-            )
-        return finding.with_keys(
+        finding = finding.with_keys(
             origin=origin or None,
-            affects=affects,
-            seen_in=seen_in,
-            rebuild=rebuild,
-            spread=self._spread(origin, everyone),
-            libraries=sorted({each.fault.library for each in everywhere if each.fault.library}),
+            affects=self._in_order(self._selected(errors)),
+            seen_in=sorted(self._selected(everywhere)),
+            rebuild=[] if is_beyond_rebuilding else self._to_rebuild(errors),
+            spread=self._spread(origin, {found.module for found in errors}),
+            libraries=sorted({found.fault.library for found in everywhere} - {""}),
         )
+        return self._worded(finding, blame, errors)
+
+    def _worded(self, finding: Finding, blame: Blame, errors: Sequence[ModuleFault]) -> Finding:
+        keys, words, fix = finding.extra, messages()["site"], finding.fix
+        origin, rebuild, rows = keys["origin"] or "", keys["rebuild"], {"on": ", ".join(keys.get("partitions", ()))}
+        if not errors:
+            rows["in"] = abridged(keys["seen_in"], _MOST_NAMED)
+        else:
+            if origin or blame.why != "own":
+                why = words["origins"].get(blame.why, "")
+                rows["origin"] = why.format(origin=origin or "the system", suspects=abridged(blame.suspects))
+            rows["in" if finding.is_unchecked else "breaks"] = abridged(keys["affects"], _MOST_NAMED)
+            rows["rebuild"] = abridged(rebuild, _MOST_NAMED)
+            if blame.why in ("nowhere", "either", "removed"):
+                rows["exists"] = abridged(self._offering(errors[0]))
+            if template := words["fixes"].get(blame.why):
+                fix = template.format(origin=origin, rebuild=", ".join(rebuild), suspects=", ".join(blame.suspects))
+        return replace(finding, fix=fix, details=(*(row for row in rows.items() if row[1]), *finding.details))
 
     def _partitions_of(self, fault: Fault) -> Sequence[str]:
-        """Returns where a fault shows. One that was found without a job, such as a refused load, shows in all."""
+        """Returns the partitions that have the fault. One found without a job, such as a refused load, is in all."""
         return [fault.facts["partition"]] if "partition" in fault.facts else self.options.partitions
 
     def _owner(self, found: ModuleFault) -> str:
@@ -129,14 +129,9 @@ class Summary:
 
     def _offering(self, found: ModuleFault) -> list[str]:
         """Returns the modules with a copy of the missing library that defines all that the file needs."""
-        holders = (
-            self.modules[name] for name, each in self.inspections.items() if found.fault.library in each.libraries
-        )
-        return [
-            f"in {each.name}"
-            for each in holders
-            if _would_mend(each, self.modules[found.module], found.fault.file, Files(removed=self.options.removed))
-        ]
+        holders = [name for name, seen in self.inspections.items() if found.fault.library in seen.libraries]
+        user, path, files = self.modules[found.module], found.fault.file, Files(removed=self.options.removed)
+        return [f"in {name}" for name in holders if _would_mend(self.modules[name], user, path, files)]
 
     def _to_rebuild(self, errors: Sequence[ModuleFault]) -> list[str]:
         """Returns the owner of each file that fails by itself, or else the lowest modules that make the file fail."""
@@ -165,24 +160,23 @@ class Summary:
         return [[nearest(name), name] for name in self._in_order(broken) if name != origin]
 
     def _status(self, module: Module, partition: str = "") -> str:
-        def there(faults: Sequence[Fault]) -> list[Fault]:
-            return [each for each in faults if not partition or partition in self._partitions_of(each)]
+        def is_there(fault: Fault) -> bool:
+            return not partition or partition in self._partitions_of(fault)
 
         # No waiver makes an unloadable or an unchecked module clean.
-        applies = (
-            module.refusal,
-            any(each.is_failure for each in there(self._errors[module.name])),
-            any(each.is_unchecked for each in there(self.inspections[module.name].faults)),
-            module.skipped_because,
-        )
-        return next((status for status, holds in zip(_STATUSES, applies) if holds), "ok")
+        if module.refusal:
+            return "unloadable"
+        if any(fault.is_failure and is_there(fault) for fault in self._errors[module.name]):
+            return "broken"
+        if any(fault.is_unchecked and is_there(fault) for fault in self.inspections[module.name].faults):
+            return "unchecked"
+        return "skipped" if module.skipped_because else "ok"
 
     def _row(self, module: Module) -> dict[str, Any]:
         inspection, errors = self.inspections[module.name], self._errors[module.name]
         partitions = {name: self._status(module, name) for name in self.options.partitions}
-        lacking = [
-            gpu for each in errors if each.code == "missing-device-code" for gpu in each.facts.get("unserved", ())
-        ]
+        without_code = [fault for fault in errors if fault.code == "missing-device-code"]
+        lacking = {gpu for fault in without_code for gpu in fault.facts.get("unserved", ())}
         through_others = {str(gpu): "none" for gpu in self.settings.gpus if str(gpu.plain) in lacking}
         return {
             "name": module.name,
@@ -199,11 +193,8 @@ class Summary:
 
 
 def _would_mend(holder: Module, user: Module, path: str, files: Files) -> bool:
-    folders = [
-        user.environment.get("LD_LIBRARY_PATH"),
-        *holder.library_folders,
-        holder.environment.get("LD_LIBRARY_PATH"),
-    ]
+    ours, theirs = user.environment.get("LD_LIBRARY_PATH"), holder.environment.get("LD_LIBRARY_PATH")
+    folders = [ours, *holder.library_folders, theirs]
     system, file = System(files, {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}), files.elf(path)
     root = file and (
         system.start(path, file).program if file.is_program else system.start_host(file.machine).dlopen(path)

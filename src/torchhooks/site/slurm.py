@@ -80,7 +80,8 @@ def _placement(partition: str, wants_gpu: bool) -> list[str]:
         return []
     resources = output_of(["sinfo", "--noheader", "--format=%G", f"--partition={partition}"]) if wants_gpu else ""
     is_stated = any(name.startswith(("SBATCH_GRES", "SBATCH_GPUS")) for name in os.environ)
-    return [f"--partition={partition}"] + ["--gres=gpu:1"] * ("gpu:" in resources and not is_stated)
+    option = f"--partition={partition}"
+    return [option, "--gres=gpu:1"] if "gpu:" in resources and not is_stated else [option]
 
 
 def _run_arrays(placements: Mapping[str, Sequence[str]], count: int) -> None:
@@ -131,11 +132,10 @@ def _audit_shard(folder: str) -> int:
     if listing := read_whole(f"{folder}/{number}.listing"):
         globs, options = listing
         try:
-            write_whole(
-                f"{folder}/0.result", Listing(os.environ, options, jobs, lambda *_: None).selected_modules(globs)
-            )
+            answer: object = Listing(os.environ, options, jobs, lambda *_: None).selected_modules(globs)
         except UsageError as error:
-            write_whole(f"{folder}/0.result", str(error))
+            answer = str(error)
+        write_whole(f"{folder}/0.result", answer)
         return 0
     tasks, options = read_whole(f"{folder}/{number}.work")
     if options.confirm:

@@ -28,15 +28,9 @@ def _this_machine() -> str:
 
 
 def _cache_key(task: Task, options: Options) -> object:
-    """Returns the cache key. Runs for other GPUs or another image get their own entries, and keep the nightly run's."""
-    return (
-        task.module.name,
-        task.module.roots,
-        options.settings.gpus,
-        options.settings.driver,
-        options.root,
-        options.removed,
-    )
+    """Returns the cache key. A run for other GPUs or another image must not replace the nightly run's entry."""
+    settings = options.settings
+    return task.module.name, task.module.roots, settings.gpus, settings.driver, options.root, options.removed
 
 
 def _fingerprint(task: Task, options: Options) -> str:
@@ -47,8 +41,10 @@ def _fingerprint(task: Task, options: Options) -> str:
 
 def remembered(tasks: Sequence[Task], options: Options, store: Cache) -> Iterator[tuple[Task, Inspection]]:
     """Yields the cached inspections that are still valid. With the trial there are none: imports can read anything."""
+    if options.confirm:
+        return
     stamp_of = lru_cache(maxsize=1 << 18)(stamp)  # most files are asked about many times
-    for task in () if options.confirm else tasks:
+    for task in tasks:
         fingerprint, inputs, inspection = store.get(_cache_key(task, options)) or ("", {}, Inspection())
         if fingerprint == _fingerprint(task, options) and all(stamp_of(path) == was for path, was in inputs.items()):
             yield task, inspection

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .header import SHT_SYMTAB, read_header, read_sections
 from .source import ElfError, NotElfError, Source, string_at, words
@@ -19,8 +19,7 @@ _INDEX_WORD = {b"/": 4, b"/SYM64/": 8}
 _LONG_NAMES = b"//"
 
 
-@dataclass(frozen=True)
-class Archive:
+class Archive(NamedTuple):
     defined: frozenset[bytes]
     needs_by_member: tuple[frozenset[bytes], ...]  # only what the archive itself lacks
 

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .compression import decompress_start
+from .compression import decompress
 from .header import Section
 from .source import ElfError, Source
 
@@ -18,7 +18,7 @@ _SIZES = {1: struct.Struct("<8xI8x"), 2: struct.Struct("<8xII8x"), 3: struct.Str
 _CODECS = {0: "zlib", 1: "zstd"}
 _LONGEST_LIST = 1 << 15  # some 400 targets
 _ENOUGH_TO_UNPACK_THE_LIST = 1 << 18  # zstd gives nothing until it has a whole block, of up to 128 KiB
-_ALIGNMENT, _MOST_PADDING, _MOST_BUNDLES = 4096, 1 << 26, 1 << 16
+_ALIGNMENT, _MOST_BUNDLES = 4096, 1 << 16
 
 
 class Bundle(NamedTuple):
@@ -33,7 +33,7 @@ def read_bundles(source: Source, section: Section) -> Iterator[Bundle]:
     if end > source.size:
         raise ElfError("the file ends inside its offload bundles")
     for _ in range(_MOST_BUNDLES):
-        offset = _past_zeros(source, offset, end)
+        offset = source.past_zeros(offset, end, "offload bundles")
         if offset >= end:
             return
         start = source.peek(offset, min(_LONGEST_LIST, end - offset))
@@ -46,17 +46,6 @@ def read_bundles(source: Source, section: Section) -> Iterator[Bundle]:
         yield bundle
         offset += size
     raise ElfError(f"it has more than {_MOST_BUNDLES} offload bundles, which is the limit")
-
-
-def _past_zeros(source: Source, offset: int, end: int) -> int:
-    """Returns the offset of the next byte that is not zero. A section whose code was moved out may be all zeros."""
-    for position in range(offset, min(offset + _MOST_PADDING, end), 2 * _ALIGNMENT):
-        block = source.peek(position, 2 * _ALIGNMENT)
-        if rest := block.lstrip(b"\0"):
-            return position + len(block) - len(rest)
-    if offset + _MOST_PADDING < end:
-        raise ElfError(f"its offload bundles hold only zeros from byte {offset}")
-    return end
 
 
 def _parse_entries(start: bytes, room: int) -> tuple[Bundle, int]:
@@ -90,7 +79,7 @@ def _compressed(source: Source, offset: int, end: int) -> tuple[Bundle, int]:
     if not layout.size < size <= end - offset:
         raise ElfError(f"its offload bundles are damaged at byte {offset}")
     packed = source.peek(offset + layout.size, min(size - layout.size, _ENOUGH_TO_UNPACK_THE_LIST))
-    start = decompress_start(_CODECS[method], packed, _LONGEST_LIST) if method in _CODECS else None
+    start = decompress(_CODECS[method], packed, _LONGEST_LIST, is_whole=False) if method in _CODECS else None
     if start is None:
         return Bundle((), f"its bundles cannot be unpacked here ({_CODECS.get(method, f'method {method}')})"), size
     return _parse_entries(start, unpacked)[0], size

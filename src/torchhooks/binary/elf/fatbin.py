@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .compression import decompress
-from .header import Section, named_sections, read_header
+from .header import Section, named_sections
 from .source import ElfError, Source
 
 _MAGIC = 0xBA55ED50
@@ -21,7 +21,6 @@ _KINDS = {1: "ptx", 2: "cubin"}
 _LZ4, _ZSTD, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x2000, 0x8000, 0x100000, 0x200000
 _LINKED, _RELOCATABLE = b".nv_fatbin", b"__nv_relfatbin"
 _KERNEL_MARK = {"cubin": b".text.", "ptx": b".entry"}
-_MOST_PADDING = 1 << 26
 _MOST_UNPACKED = 1 << 24
 _SURELY_HAS_KERNELS = 1 << 16
 # Used only if an image cannot be unpacked: nvcc's empty images are smaller than this.
@@ -51,31 +50,24 @@ class Container(NamedTuple):
 
 
 def read_containers(source: Source, sections: Iterable[tuple[bytes, Section]] | None = None) -> list[Container]:
-    if sections is None:
-        header = read_header(source)
-        sections = named_sections(source, header) if header else ()
     containers = []
-    for name, section in sections:
+    for name, section in named_sections(source) if sections is None else sections:
         if name not in (_LINKED, _RELOCATABLE):
             continue
         offset, end = section.offset, section.offset + section.size
         if end > source.size:
             raise ElfError("the file ends inside its fatbin")
-        last_end = offset
         while offset + _CONTAINER.size <= end:
-            if offset - last_end > _MOST_PADDING:
-                raise ElfError(f"its fatbin holds only zeros from byte {last_end}")
             magic, header_size, size = source.unpack(_CONTAINER, offset, "fatbin")
-            if magic == 0:  # padding between containers
-                block = source.peek(offset, 1 << 16)
-                offset += max(len(block) - len(block.lstrip(b"\0")), 1)
+            if magic == 0:
+                offset = source.past_zeros(offset, end, "fatbin")
                 continue
             if magic != _MAGIC or header_size < _CONTAINER.size or offset + header_size + size > end:
                 raise ElfError(f"its fatbin is damaged at byte {offset}")
             span = offset, header_size + size
             offset += header_size
             containers.append(Container(_images(source, offset, offset + size), name == _RELOCATABLE, span))
-            last_end = offset = offset + size
+            offset += size
     return containers
 
 
@@ -98,14 +90,13 @@ def _images(source: Source, offset: int, end: int) -> tuple[Image, ...]:
 
 def has_kernels(source: Source, container: Container) -> bool:
     """Whether the container has any kernel. nvcc emits a container even for a source file with no device code."""
-    for image in sorted(container.images, key=lambda image: -image.size)[:1]:
-        if max(image.size, image.stored_size) >= _SURELY_HAS_KERNELS:
-            return True
-        data = _unpacked(source, image)
-        if data is None:
-            return image.size >= _LEAST_SIZE_WITH_KERNELS[image.kind]
-        return _KERNEL_MARK[image.kind] in data
-    return False
+    if not container.images:
+        return False
+    image = max(container.images, key=lambda image: image.size)
+    if max(image.size, image.stored_size) >= _SURELY_HAS_KERNELS:
+        return True
+    data = _unpacked(source, image)
+    return image.size >= _LEAST_SIZE_WITH_KERNELS[image.kind] if data is None else _KERNEL_MARK[image.kind] in data
 
 
 def toolkit_of(source: Source, container: Container) -> tuple[int, int] | None:

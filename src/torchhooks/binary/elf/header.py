@@ -89,9 +89,9 @@ def read_sections(source: Source, header: Header, base: int = 0) -> list[Section
     return [Section(*fields) for fields in _SECTION.iter_unpack(table)]
 
 
-def named_sections(source: Source, header: Header) -> Iterator[tuple[bytes, Section]]:
-    sections = read_sections(source, header)
-    if not sections:
+def named_sections(source: Source) -> Iterator[tuple[bytes, Section]]:
+    header = read_header(source)
+    if not (header and (sections := read_sections(source, header))):
         return
     index = sections[0].link if header.section_names == _SHN_XINDEX else header.section_names
     if index >= len(sections):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 ELF_MAGIC = b"\x7fELF"
 LARGEST_TABLE = 1 << 27  # ten times the largest in libtorch_cpu.so
+_MOST_PADDING, _PADDING_BLOCK = 1 << 26, 1 << 13
 
 
 class ElfError(Exception):
@@ -62,6 +63,16 @@ class Source:
         if len(data) != size:
             raise ElfError(f"the file ends inside its {what}")
         return data
+
+    def past_zeros(self, offset: int, end: int, what: str) -> int:
+        """Returns the offset of the next byte that is not zero, or `end`. Device code is padded with zeros."""
+        for position in range(offset, min(offset + _MOST_PADDING, end), _PADDING_BLOCK):
+            block = self.peek(position, _PADDING_BLOCK)
+            if rest := block.lstrip(b"\0"):
+                return position + len(block) - len(rest)
+        if offset + _MOST_PADDING < end:
+            raise ElfError(f"there are only zeros in its {what} from byte {offset}")
+        return end
 
     def unpack(self, layout: struct.Struct, offset: int, what: str) -> tuple[Any, ...]:
         return layout.unpack(self.read(offset, layout.size, what))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from .header import named_sections, read_header
+from .header import named_sections
 from .source import Source
 
 _BLOCK, _LONGEST_NAME = 1 << 18, 255
@@ -17,8 +17,8 @@ _NAME = re.compile(rb"[\w.+%%-]{1,%d}\0" % _LONGEST_NAME)
 
 def first_matching(source: Source, glob: str) -> str | None:
     """Returns the first whole string that matches `glob`. A name inside a longer message proves nothing."""
-    start, header = os.fsencode(re.split(r"[*?\[]", glob)[0]), read_header(source)
-    sections = [each for name, each in (named_sections(source, header) if header else ()) if name in _DATA_SECTIONS]
+    start = os.fsencode(re.split(r"[*?\[]", glob)[0])
+    sections = [section for name, section in named_sections(source) if name in _DATA_SECTIONS]
     found = (name for section in sections for name in _starting_with(start, source, section.offset, section.size))
     return next((name for name in found if fnmatchcase(name, glob)), None)
 

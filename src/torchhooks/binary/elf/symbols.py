@@ -148,7 +148,7 @@ class SymbolTable:
 
     def bound_among(self, references: set[Reference]) -> set[Reference]:
         if unknown := references - self.known_to_bind - self._known_to_lack:
-            self.known_to_bind.update(self._bound(self._passing_bloom_filter(unknown)))
+            self.known_to_bind.update(self._bound(unknown))
             if len(self._known_to_lack) + len(unknown) < _MOST_REMEMBERED:
                 self._known_to_lack |= unknown - self.known_to_bind
         return references & self.known_to_bind
@@ -158,9 +158,9 @@ class SymbolTable:
         if self._hashed is None:
             yield from filter(self.binds, references)
             return
-        first, _, _, buckets, chains = self._hashed
+        first, bloom, shift, buckets, chains = self._hashed
         matches, names, numbers, size = self.strings.startswith, self._names, self._version_indexes, len(buckets)
-        for each in references:
+        for each in _passing(bloom, shift, references):
             wanted, index = each.hash | 1, buckets[each.hash % size]
             if index < first or not index:
                 continue
@@ -172,11 +172,6 @@ class SymbolTable:
             is_defined = self._sections[index] and self._info[index] >> 4 != STB_LOCAL
             if (is_plain and is_defined and matches(each.name + b"\0", names[index])) or self.binds(each):
                 yield each
-
-    def _passing_bloom_filter(self, references: Iterable[Reference]) -> Iterable[Reference]:
-        return (
-            references if self._hashed is None else _passing(self._hashed.bloom, self._hashed.bloom_shift, references)
-        )
 
     def sieve(self) -> Callable[[Sequence[Reference]], bool]:
         """Returns a test of whether this table may define any of the references. It keeps only the Bloom filter."""

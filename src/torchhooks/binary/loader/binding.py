@@ -60,7 +60,9 @@ class Binder:
         pending = _without_satisfied(pending, scope, providers)
         self._earlier[loaded.file] = (providers, pending)
         copied = _without_satisfied(set(loaded.file.copied), (file for file in scope if file is not loaded.file), set())
-        return [*_in_order(pending, loaded.file.references), *_in_order(copied, loaded.file.copied)]
+        if not (pending or copied):
+            return []
+        return [*filter(pending.__contains__, loaded.file.references), *filter(copied.__contains__, loaded.file.copied)]
 
     def loads_cleanly(self, root: Loaded) -> bool:
         return not any(
@@ -96,7 +98,3 @@ def _without_satisfied(pending: set[Reference], scope: Iterable[ElfFile], provid
             providers.add(file)
             pending = pending - found
     return pending
-
-
-def _in_order(some: set[Reference], all_of_them: Sequence[Reference]) -> list[Reference]:
-    return [each for each in all_of_them if each in some] if some else []

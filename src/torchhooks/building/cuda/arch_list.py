@@ -10,8 +10,9 @@ from ...errors import UsageError
 from ...findings.fault import Fault
 from ...findings.remedy import Advice, Remedy, SetGpus, UseToolkit
 from ...findings.severity import Grade
-from ...gpu.cuda.capability import Capability, parse_capabilities, spell
+from ...gpu.cuda.capability import Capability, parse_capabilities
 from ...gpu.cuda.toolkits import AcceptedCapabilities, toolkit_accepts
+from ...gpu.vendors import spell
 from ...knowledge import table
 
 _NAMED = re.compile(r"native|[A-Z][a-z]+(\+T[a-z]+)?(\+PTX)?")  # names such as Ampere vary by release

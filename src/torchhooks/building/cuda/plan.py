@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...findings.fault import Fault
 from ...findings.remedy import UseToolkit
 from ...findings.severity import Grade
-from ...gpu.cuda.capability import Capability, parse_capabilities, spell
+from ...gpu.cuda.capability import Capability, parse_capabilities
 from ...gpu.cuda.toolkits import (
     AcceptedCapabilities,
     Toolkit,
@@ -22,6 +22,7 @@ from ...gpu.cuda.toolkits import (
     visible_gpus,
 )
 from ...gpu.left_out import left_out
+from ...gpu.vendors import spell
 from ...host.python.torch import Torch
 from ...knowledge import table
 from ..cmake.suffixes import accepted_suffixes

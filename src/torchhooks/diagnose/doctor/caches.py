@@ -1,4 +1,4 @@
-"""The caches that torch compiles into: where they are, a stand-in beside each, and the locks that were left in them."""
+"""Finds the caches that torch compiles into, makes temporary ones beside them, and finds their stale locks."""
 
 import getpass
 import glob

@@ -66,5 +66,5 @@ def _not_installed(name: str, python: Python, environment: Mapping[str, str]) ->
     version = re.search(r"/python([\d.]+)/site-packages/\w+$", copies[0]) if copies else None
     is_for_another = bool(version and not python.version.startswith(f"{version[1]}."))
     facts = {"python": python.version, "copies": copies, "theirs": version[1] if version else ""}
-    remedies = (Advice("other_python"),) * is_for_another + (Advice(),)
+    remedies = (Advice("other_python"), Advice()) if is_for_another else (Advice(),)
     return Fault("missing-dependency", NotInstalled(name), remedies, facts=facts, grade=Grade.SEEN)

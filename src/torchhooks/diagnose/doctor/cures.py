@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -39,7 +40,7 @@ def working_change(trial: Trial, origins: Origins, seconds: float) -> Remedy | N
 def _restored_modules(
     trial: Trial, origins: Origins, seconds: float
 ) -> Iterator[tuple[Remedy, Trial, Mapping[str, str]]]:
-    """Yields the shell as it would be with a module that the package's own module names, and the user has replaced."""
+    """Yields the environment after loading again each dependency of the package's module that is not loaded."""
     environment, tool = origins.environment, ModuleTool.find(origins.environment)
     loaded = dict(zip(entries(environment, "LOADEDMODULES"), entries(environment, "_LMFILES_")))
     own = origins.module_of(origins.python.places[trial.imports[-1].partition(".")[0]])
@@ -57,14 +58,10 @@ def _changes(trial: Trial, origins: Origins) -> Iterator[tuple[Remedy, Trial, Ma
     environment, user_site = origins.environment, origins.python.user_site
     if os.path.isdir(user_site):
         yield IgnoreUserSite(user_site), trial, {**environment, "PYTHONNOUSERSITE": "1"}
-    if any(name.endswith(".py") or os.path.isfile(f"{name}/__init__.py") for name in _names_here()):
+    if glob.glob("*.py") or glob.glob("*/__init__.py"):
         yield LeaveFolder(os.getcwd()), trial._replace(folders=(), directory="/"), environment
     for name in filter(environment.get, ("LD_PRELOAD", "PYTHONPATH", "LD_LIBRARY_PATH")):
         yield UnsetVariable(name), trial, {key: value for key, value in environment.items() if key != name}
-
-
-def _names_here() -> list[str]:
-    return os.listdir() if os.access(".", os.R_OK) else []
 
 
 class Cures:

@@ -95,18 +95,20 @@ class Examination:
             faults += own
             if outcome.worked or not own or any(fault.is_failure for fault in own):
                 works[trials[trial]] = outcome.worked
-        if any(each.timed_out for each in last.values()):
-            faults += stale_locks(self.environment, self.python.places["torch"])
-        if any(os.path.basename(path).startswith("libcudart") for each in last.values() for path in each.mapped):
-            faults += stub_on_the_path(Files(), self.environment, has_gpu=bool(self._visible))
-        shown = dict.fromkeys(["torch"] * bool(self.python.places["torch"]) + list(names))
+        shown = dict.fromkeys(["torch", *names] if self._place("torch") else names)
         origin = str(self.origins.of(self.python.command))
         return _report(
-            faults,
+            [*faults, *self._faults_of_the_shell(list(last.values()))],
             python={"path": self.python.command, "version": self.python.version, "from": origin},
             imports=[{**self._whereabouts(name), "works": works.get(name)} for name in shown],
-            libraries=self.origins.libraries_put_first({path for each in last.values() for path in each.mapped}),
+            libraries=self.origins.libraries_put_first({path for outcome in last.values() for path in outcome.mapped}),
         )
+
+    def _faults_of_the_shell(self, outcomes: Sequence[Outcome]) -> Iterator[Fault]:
+        if any(outcome.timed_out for outcome in outcomes):
+            yield from stale_locks(self.environment, self._place("torch"))
+        if any(os.path.basename(path).startswith("libcudart") for outcome in outcomes for path in outcome.mapped):
+            yield from stub_on_the_path(Files(), self.environment, has_gpu=bool(self._visible))
 
     def _place(self, name: str) -> str:
         return self.python.places[name.partition(".")[0]]
@@ -137,15 +139,15 @@ class Examination:
         """Yields the faults that a working import cannot show, such as a cuDNN that fails at the first convolution."""
         tried = [each.name for each in outcome.openings if each.step == outcome.step and os.path.isfile(each.name)]
         swallowed = [path for path in tried if os.path.isabs(path) and not outcome.has_loaded(path)]
-        paths = [place] * os.path.exists(place) + [path for path in swallowed if not is_within(path, place)]
+        paths = list(filter(os.path.exists, [place, *(path for path in swallowed if not is_within(path, place))]))
         gpus = self.settings.gpus or self._visible
-        for fault in find_faults(
-            Request(paths, self.environment, self.settings, self.python.command, gpus=gpus)
-        ).faults:
+        request = Request(paths, self.environment, self.settings, self.python.command, gpus=gpus)
+        for fault in find_faults(request).faults:
             if fault.prevents_loading and fault.role is not Role.OPTIONAL and (fault.user or fault.file) in swallowed:
                 said = f"import {outcome.step} tries to load it, and goes on without it"
                 yield replace(fault.as_a_risk(), facts={**fault.facts, "rows": [("hidden", said)]})
             elif not fault.prevents_loading:
-                yield from [fault] * (fault.effect is not Effect.RISK)
+                if fault.effect is not Effect.RISK:
+                    yield fault
             elif not outcome.has_loaded(fault.user or fault.file):
                 yield fault.as_a_risk()

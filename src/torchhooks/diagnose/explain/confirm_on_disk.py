@@ -19,7 +19,9 @@ _MOST_FILES = 3
 _PACKAGE_IN_TRACEBACK = re.compile(r"^File (/.*/(?:site|dist)-packages/\w+)/.*, line \d+", re.M)
 
 
-def settled(logged: Sequence[Fault], hit: Hit, settings: Settings, environment: Mapping[str, str]) -> list[Fault]:
+def audited_faults(
+    logged: Sequence[Fault], hit: Hit, settings: Settings, environment: Mapping[str, str]
+) -> list[Fault]:
     """Returns the audit's faults for the same symbol or library, if any. The environment may differ from the log's."""
     lead = logged[0]
     paths = _named_paths(logged, hit) if any(lead.code in check["codes"] for check in table("checks").values()) else []

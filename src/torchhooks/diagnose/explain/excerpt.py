@@ -36,28 +36,22 @@ def other_logs(markers: Sequence[Hit]) -> list[str]:
 
 
 def excerpt(attempt: Attempt) -> list[str]:
-    """Returns the telling lines of output around the innermost marker that has any."""
+    """Returns the lines of output that look like errors, from around the innermost marker that has any."""
     ordered = sorted(attempt.markers, key=lambda each: not each.is_tool_failure)
     return next(filter(None, map(_lines_of, ordered)), [])
 
 
 def _lines_of(marker: Hit) -> list[str]:
     rules, line = table("logs/structure")["excerpt"], marker.line
-    if (
-        "EasyBuild" in line.bare and "shell command" not in line.bare.lower()
-    ):  # the output before it is of commands that worked
-        return []
+    if "EasyBuild" in line.bare and "shell command" not in line.bare.lower():
+        return []  # the output before it is of commands that worked
+    if "Shell command failed!" in line.bare:
+        return []  # the console has only the paths of the output
     if marker.row.keys.get("lines") == "before":
-        lines = _own_output(line.before, rules["start"])
+        lines = list(takewhile(lambda text: not re.search(rules["start"], bare(text)), reversed(line.before)))[::-1]
     else:
         lines = list(takewhile(lambda text: not re.search(rules["end"], bare(text)), line.after))
         lines = lines[1:] if line.bare.startswith("FAILED: ") else lines  # ninja repeats the command
     useful = [text for text in lines if len(text) < _LONGEST_LINE and not re.search(rules["boilerplate"], bare(text))]
-    if "Shell command failed!" in line.bare:  # the console has only the paths of the output
-        return []
     last = max((index for index, text in enumerate(useful) if _TELLING.search(text)), default=len(useful))
     return useful[: last + 2][-_MOST_LINES:]
-
-
-def _own_output(lines: Sequence[str], start: str) -> list[str]:
-    return list(takewhile(lambda text: not re.search(start, bare(text)), reversed(lines)))[::-1]

@@ -16,10 +16,10 @@ from ...findings.torch_parts import part_left_out
 from ...findings.wording.templates import fill
 from ...knowledge import table
 from ...settings.layers import Settings
-from . import excerpt as framing
 from .attempts import Attempt, Reading
 from .best_reading import best_reading
-from .confirm_on_disk import settled
+from .confirm_on_disk import audited_faults
+from .excerpt import excerpt, other_logs, step_and_command
 from .machine import machine_of
 from .missing_dependency import words_for_lack
 from .patterns import LIKELY, MACHINE, Hit, context_of
@@ -33,21 +33,6 @@ _JUST_BEFORE = 10  # lines
 _WORDS = ("summary", "fix", "unsure", "check", "ask")
 _OF_ABSENCE = ("missing-dependency", "missing-library", "library-too-old", "run-time-compiler", "toolchain-too-old")
 _DETAILS = {"here": "here", "also": "also", "or": "unsure", "check": "check", "ask": "ask"}  # label -> key of the words
-_NOEXEC = {
-    "code": "job-environment",
-    "summary": "{file} is on a file system that is mounted noexec",
-    "fix": "move it, or the cache or TMPDIR that it is in, to a file system where programs may run",
-}
-_UNKNOWN = {
-    "code": "build-failure",
-    "summary": "the build failed, and torchhooks recognises nothing in the log as the cause",
-    "fix": "read the failed command's output, and run that command again by hand",
-}
-_TESTS_FAILED = {
-    "code": "test-failure",
-    "summary": "the software was built, and its test step failed",
-    "fix": "look at the first failed test. If the failures are harmless on this machine, pass --ignore-test-failure",
-}
 
 
 class LoggedFailure(NamedTuple):
@@ -92,7 +77,8 @@ def _of_reading(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]]
         note = "Python only warned of this, and the process then crashed"
         return _faults(reading.survived, reading, scene), [*reading.notes, note]
     if reading.failure:
-        return _from_a_fuller_log(reading, scene) or (_faults(reading.failure, reading, scene), reading.notes)
+        fuller = _from_a_fuller_log(reading.failure, reading, scene) if reading.failure.rank > LIKELY else None
+        return fuller or (_faults(reading.failure, reading, scene), reading.notes)
     if reading.survived:
         harmless = [fault.as_a_risk() for fault in _faults(reading.survived, reading, scene)]
         return harmless, [*reading.notes, "the work went on after that line, so it may be harmless"]
@@ -107,71 +93,70 @@ def _crashed_after(failure: Attempt, earlier: Attempt) -> bool:
     return crash.row.keys.get("code") == "crash" and 0 < crash.line.number - warning.line.number < _JUST_BEFORE
 
 
-def _from_a_fuller_log(reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]] | None:
+def _from_a_fuller_log(shown: Attempt, reading: Reading, scene: Scene) -> tuple[list[Fault], list[str]] | None:
     """Reads the log file that the console output names, since the console shows little of the failed command."""
-    assert reading.failure
-    for path in framing.other_logs(reading.final_markers) if reading.failure.rank > LIKELY else ():
+    for path in other_logs(reading.final_markers):
         try:
             with open(path if os.path.isfile(path) else "", "rb") as stream:  # a FIFO would never end
                 fuller = Reading(stream)
         except (OSError, UsageError):
             reading.notes.append(f"the log names {path}, which may say more, and cannot be read here")
             continue
-        if fuller.failure and (fuller.failure.rank < reading.failure.rank or not reading.failure.hit):
-            step, command = framing.step_and_command(reading.failure)
-            failure = fuller.failure
+        if (failure := fuller.failure) and (failure.rank < shown.rank or not shown.hit):
+            step, command = step_and_command(shown)
             failure = replace(failure, step=failure.step or step, command=failure.command or command)
-            return _faults(failure, fuller, scene._replace(is_here=True)), [
-                f"the line is in {path}, which the log names"
-            ]
+            note = f"the line is in {path}, which the log names"
+            return _faults(failure, fuller, scene._replace(is_here=True)), [note]
     return None
 
 
 def _faults(attempt: Attempt, reading: Reading, scene: Scene) -> list[Fault]:
-    hit, (step, command) = attempt.hit, framing.step_and_command(attempt)
-    row, fields, remedy = _verdict(attempt, hit, reading, scene.settings) if hit else (_UNKNOWN, {}, Advice())
+    hit, (step, command), general = attempt.hit, step_and_command(attempt), table("logs/unknown")
+    row, fields, remedy = _verdict(attempt, hit, reading, scene.settings) if hit else (general["build"], {}, Advice())
     line, last_suite = (hit or attempt.markers[0]).line, reading.tests.last_line
     is_unknown = attempt.rank > LIKELY and row["code"] in ("build-failure", "crash")
     if attempt.rank != MACHINE and last_suite and line.number <= last_suite.number:  # it is only one test's failure
-        line, row, hit, remedy = last_suite, {**_TESTS_FAILED, "summary": "PyTorch's tests failed"}, None, Advice()
+        line, row, hit, remedy = last_suite, {**general["tests"], "summary": "PyTorch's tests failed"}, None, Advice()
     elif is_unknown and step.partition(",")[0] in ("test", "testing"):
-        row = _TESTS_FAILED
+        row = general["tests"]
     words = _words(row, fields, line, scene)
     triage = Triage(reading.tests.results(), scene.baseline) if words["code"] == "test-failure" else None
-    shown = [text for text in framing.excerpt(attempt) if text != line.text] if attempt.rank > LIKELY + 1 else []
-    rows = [
-        ("step", step),
-        ("command", command[:_LONGEST_QUOTE] if is_unknown else ""),
-        ("line", f"{line.number}: {_around(line.text, fields)}"),
-        *(("shows", text) for text in shown),
-        *(triage.rows() if triage else ()),
-        *((label, words.get(key, "")) for label, key in _DETAILS.items()),
-    ]
-    keys: dict[str, Any] = {"line": line.number, "certain": bool(hit) and not words["unsure"]}
-    if triage and triage.results.failures:
-        keys["tests"] = triage.as_data()
-    advice = (triage and triage.fix()) or words["fix"]
-    facts = {"rows": rows, "quote": _around(line.text, fields), "advice": advice, "keys": keys}
-    if hit and not row["summary"] and (part := part_left_out(line.bare, None, line.bare_before)):
-        keys["certain"] = not part.facts["older_than"]
+    rows = [("step", step), ("command", command[:_LONGEST_QUOTE] if is_unknown else "")]
+    facts = _facts(attempt, line, _around(line.text, fields), words, triage)
+    facts["rows"], facts["keys"]["certain"] = rows + facts["rows"], bool(hit) and not words["unsure"]
+    if not row["summary"] and (part := part_left_out(line.bare, None, line.bare_before)):
+        facts["keys"]["certain"] = not part.facts["older_than"]
         return [replace(part, facts={**facts, **part.facts})]
     cause = LoggedFailure(words["summary"][:_LONGEST_QUOTE])
     faults = [
         Fault(words["code"], cause, (remedy,), file, (symbol,) if symbol else (), facts=facts, grade=Grade.SEEN)
         for file, symbol in (not triage and attempt.places) or [("", "")]
     ]
-    return (settled(faults, hit, scene.settings, scene.environment) if hit else []) or faults
+    return (hit and audited_faults(faults, hit, scene.settings, scene.environment)) or faults
+
+
+def _facts(attempt: Attempt, line: Line, quote: str, words: Mapping[str, str], triage: Triage | None) -> dict[str, Any]:
+    rows, advice = [("line", f"{line.number}: {quote}")], words["fix"]
+    keys: dict[str, Any] = {"line": line.number}
+    if attempt.rank > LIKELY + 1:
+        rows += [("shows", text) for text in excerpt(attempt) if text != line.text]
+    if triage:
+        rows, advice = rows + triage.rows(), triage.fix() or advice
+        if triage.results.failures:
+            keys["tests"] = triage.as_data()
+    rows += [(label, words.get(key, "")) for label, key in _DETAILS.items()]
+    return {"rows": rows, "quote": quote, "advice": advice, "keys": keys}
 
 
 def _words(row: Mapping[str, Any], fields: Mapping[str, str], line: Line, scene: Scene) -> dict[str, str]:
-    """Fills in the row's words, and corrects them by who was running and by what this machine shows."""
+    """Fills in the row's words, and adapts them to the tool that was running and to what this machine shows."""
     values = {**table("contexts").get(context_of(line), {}), **fields}
     words = {"code": row["code"], **{key: fill(row.get(key, ""), values, "shell") for key in _WORDS}}
     machine = machine_of(f"{line.bare_before}\n{line.onward}", scene.environment, scene.is_here)
     if "lacks" in row:
         words.update(words_for_lack(row["lacks"], values, machine))
     elif machine and row.get("look") == "noexec" and machine.is_noexec(values["file"]):
-        words.update({key: fill(text, values, "shell") for key, text in _NOEXEC.items()}, unsure="", check="")
+        return _words(table("logs/machine")["noexec"], fields, line, scene)
     elif machine and "look" in row:
         words["here"] = machine.observation(row["look"])
     return words

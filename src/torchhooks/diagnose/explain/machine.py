@@ -27,6 +27,7 @@ _BELOW_A_PREFIX = {
 }
 _SYSTEM = ("/", "/usr", "/usr/local")  # compilers search these by themselves
 _PATH = re.compile(r"""(?<![\w$}/.])/[^\s"':;,(){}\[\]]+""")
+_NVIDIA_WHEELS = "lib*/python*/*-packages/nvidia/*"
 _SECONDS_FOR_MODULES = 10
 _MOST_FOUND = 3
 
@@ -51,16 +52,11 @@ class Machine:
     def _prefixes(self) -> list[str]:
         environment = self.environment
         named = [each for name in environment if _NAMES_A_PREFIX.fullmatch(name) for each in entries(environment, name)]
-        above = [
-            os.path.dirname(each.rstrip("/"))
-            for name in ("PATH", "LD_LIBRARY_PATH")
-            for each in entries(environment, name)
-        ]
+        searched = [*entries(environment, "PATH"), *entries(environment, "LD_LIBRARY_PATH")]
+        above = [os.path.dirname(folder.rstrip("/")) for folder in searched]
         pythons = [found[1] for each in self.mentioned if (found := re.match(r"(.*)/lib(64)?/python", each))]
         prefixes = [each for each in dict.fromkeys([*pythons, *named, *above]) if os.path.isabs(each)]
-        wheels = [
-            path for each in prefixes for path in glob.glob(f"{glob.escape(each)}/lib*/python*/*-packages/nvidia/*")
-        ]
+        wheels = [path for prefix in prefixes for path in glob.glob(f"{glob.escape(prefix)}/{_NVIDIA_WHEELS}")]
         unique = {os.path.realpath(each): each for each in reversed([*prefixes, *wheels])}
         return [each for real, each in reversed(unique.items()) if real not in _SYSTEM]
 
@@ -85,7 +81,7 @@ class Machine:
         return False
 
     def observation(self, name: str) -> str:
-        """Returns what the machine says about the `look` of a pattern, or nothing."""
+        """Describes the part of this machine that a pattern's key `look` names, such as its compilers."""
         if name == "compilers":
             return "; ".join(self._compilers())
         if name == "nvcc":
@@ -108,9 +104,8 @@ class Machine:
         for name in (self.environment.get("CXX") or "c++", f"{home}/bin/nvcc" if home else "nvcc"):
             path = shutil.which(name.rpartition(" ")[2], path=self.environment.get("PATH", ""))
             said = output_of([path, "--version"], self.environment) if path else ""
-            if version := re.search(r"release (\d+\.\d+)", said) or re.search(
-                r"(?:\) |version )(\d+\.\d+[\d.]*)", said
-            ):
+            version = re.search(r"release (\d+\.\d+)", said) or re.search(r"(?:\) |version )(\d+\.\d+[\d.]*)", said)
+            if version:
                 yield f"{path} is {version[1]}"
 
 

@@ -1,4 +1,4 @@
-"""Words the failure for a missing header, library, command or Python name, from who has it and where it is."""
+"""Words the failure for a missing header, library, command or Python name, with the package that provides it."""
 
 from __future__ import annotations
 
@@ -64,12 +64,10 @@ def _general_fix(kind: str, fields: Mapping[str, Any], provider: Mapping[str, An
         return str(getting)
     variable = fields.get(_LISTS[kind], _VARIABLES[kind])
     adding = f"If it is there already, add its {'include' if kind == 'header' else 'lib'} directory to {variable}"
-    link = (
-        f". If only lib{fields['library']}.so.N exists, link lib{fields['library']}.so to it"
-        if kind == "library"
-        else ""
-    )
-    return f"{getting}. {adding}" + (f": {provider['where']}" if "where" in provider else "") + link
+    fix = f"{getting}. {adding}" + (f": {provider['where']}" if "where" in provider else "")
+    if kind == "library":
+        fix += f". If only lib{fields['library']}.so.N exists, link lib{fields['library']}.so to it"
+    return fix
 
 
 def _from_the_machine(kind: str, asked: str, name: str, provider: Mapping[str, Any], machine: Machine) -> Words:
@@ -77,15 +75,10 @@ def _from_the_machine(kind: str, asked: str, name: str, provider: Mapping[str, A
     found = machine.find("library" if kind == "soname" else kind, file)
     own = provider.get("variable", "")
     if kind == "command" and own and machine.environment.get(own) == asked and not _exists(asked, machine):
-        return {
-            **_SETTLED,
-            "fix": f"{own} names {asked}, which does not exist: run `unset {own}`, or load the module that has it",
-        }
-    found = [
-        each
-        for each in found
-        if not (each.is_loaded and machine.has_on(_VARIABLES[kind], each.folder)) or own.startswith("TRITON")
-    ]
+        fix = f"{own} names {asked}, which does not exist: run `unset {own}`, or load the module that has it"
+        return {**_SETTLED, "fix": fix}
+    if not own.startswith("TRITON"):  # Triton does not look on PATH
+        found = [place for place in found if not (place.is_loaded and machine.has_on(_VARIABLES[kind], place.folder))]
     if not found:
         return {}
     others = ", ".join(each.module or each.folder for each in found[1:])

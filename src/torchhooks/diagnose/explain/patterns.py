@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -16,17 +16,18 @@ MACHINE, VERDICT, KNOWN, LIKELY = range(4)  # the ranks that name a cause
 _FILE = r"(?<![^\s:(\[=])(?!\w*(?i:error):)(?P<file>[^\s:(\[=]+)"
 _MOST_JOINED = 14  # lines of one message
 # These rows only pick the line. findings/torch_parts.py gives the cause and the fix.
-_OF_A_TORCH_PART = {"rank": KNOWN, "anchors": ["Error", "No module named"], "code": "missing-feature", "summary": ""}
+_OF_A_TORCH_PART = {"anchors": ["Error", "No module named"], "code": "missing-feature", "summary": ""}
 
 
 def fields_of(found: re.Match[str]) -> dict[str, str]:
-    """A group's name can stand only once in a pattern, so `what2` also fills `what`."""
+    """Returns the named groups. A name can stand only once in a pattern, so `what2` also fills `what`."""
     return {name.rstrip("0123456789"): value for name, value in found.groupdict().items() if value}
 
 
 class Row:
-    def __init__(self, keys: Mapping[str, Any], needs_anchor: bool = True) -> None:
-        self.keys, self.anchors, self.rank = keys, keys["anchors"] if needs_anchor else [""], keys.get("rank", 0)
+    def __init__(self, keys: Mapping[str, Any], tries_every_line: bool = False) -> None:
+        self.keys, self.rank = keys, keys.get("rank", KNOWN)
+        self.anchors = [""] if tries_every_line and self.rank <= LIKELY else keys.get("anchors", ["Error"])
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -47,19 +48,13 @@ class Row:
         return fields
 
 
-@cache
-def _contexts() -> list[tuple[str, re.Pattern[str]]]:
-    return [(name, re.compile(row["match"])) for name, row in table("contexts").items()]
-
-
 def context_of(line: Line) -> str:
-    """Returns who was running, as a row of knowledge/contexts.toml, or an empty string."""
-    before = _since_the_last_start(line.bare_before)
-    return next((name for name, pattern in _contexts() if pattern.search(before) or pattern.search(line.onward)), "")
-
-
-def _since_the_last_start(text: str) -> str:
-    return re.split(r"(?m)^(?:\$ |== .*(?:Starting|Running shell)|Successfully )", text)[-1]
+    """Returns the tool that was running, as a row of knowledge/contexts.toml, or an empty string."""
+    since_the_start = re.split(r"(?m)^(?:\$ |== .*(?:Starting|Running shell)|Successfully )", line.bare_before)[-1]
+    for name, row in table("contexts").items():
+        if re.search(row["match"], since_the_start) or re.search(row["match"], line.onward):
+            return name
+    return ""
 
 
 def _is_source_in_a_traceback(line: Line) -> bool:
@@ -78,7 +73,7 @@ class Hit(NamedTuple):
 
     @property
     def is_tool_failure(self) -> bool:
-        """Whether this marker is a build tool's own report of a failure, and not that of what ran the tool."""
+        """Whether ninja, make or another build tool reports this failure, rather than pip, EasyBuild or Spack."""
         return self.row.keys["kind"] in ("opener", "closer")
 
 
@@ -88,8 +83,7 @@ class Patterns:
         self.structure = data = table("logs/structure")
         listed = [{**_OF_A_TORCH_PART, "match": part["match"]} for part in table("torch_parts").values()]
         listed += [keys for name in data["files"] for keys in table(f"logs/{name}")["pattern"]]
-        rows = (Row(keys, not (tries_every_line and keys["rank"] <= LIKELY)) for keys in listed)
-        self.rows = sorted(rows, key=lambda row: row.rank)
+        self.rows = sorted((Row(keys, tries_every_line) for keys in listed), key=lambda row: row.rank)
         self.markers, self.clues = [Row(keys) for keys in data["marker"]], [Row(keys) for keys in data["clue"]]
         self._blocks = [(re.compile(each["start"]), re.compile(each["until"])) for each in data["block"]]
         self._harmless, self._warning = re.compile(data["harmless"]), re.compile(data["python_warning"])

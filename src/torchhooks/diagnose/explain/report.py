@@ -39,9 +39,8 @@ def explain_reports(path: str, baseline: Results | None = None) -> Report:
     if not triage.results.failures:
         return _report([], [*(f"{label}: {text}" for label, text in triage.rows() if text), *notes])
     facts = {"rows": triage.rows(), "advice": triage.fix(), "keys": {"tests": triage.as_data()}}
-    return _report(
-        [Fault("test-failure", LoggedFailure("PyTorch's tests failed"), facts=facts, grade=Grade.SEEN)], notes
-    )
+    fault = Fault("test-failure", LoggedFailure("PyTorch's tests failed"), facts=facts, grade=Grade.SEEN)
+    return _report([fault], notes)
 
 
 def is_junit(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -20,6 +21,7 @@ _COLOUR = re.compile(rb"\x1b\[[\d;]*[mK]")
 _LINE_END = re.compile(rb"[\r\n]")
 _SAMPLE = 4096
 _LARGEST_PASTE = 1 << 16
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9]", "lzma": rb"\xfd7zX"}
 _UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|\0?(?:[^\0]\0){8}")
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|\x04\x22\x4d\x18|\x1f\x8b|BZh[1-9]1AY|\xfd7zX")
 _NOT_IN_TEXT = re.compile(rb"[\x01-\x06\x10-\x1a\x1c-\x1f]")
@@ -81,18 +83,9 @@ def unpacked(stream: BinaryIO) -> BinaryIO:
     """Decompresses the stream if need be. It goes by content, so standard input and misnamed files work too."""
     start = stream.read(4)
     whole = cast(BinaryIO, _Rejoined(start, stream))
-    if start.startswith(b"\x1f\x8b"):
-        import gzip
-
-        return cast(BinaryIO, gzip.GzipFile(fileobj=whole))
-    if re.match(rb"BZh[1-9]", start):
-        import bz2
-
-        return cast(BinaryIO, bz2.BZ2File(whole))
-    if start.startswith(b"\xfd7zX"):
-        import lzma
-
-        return cast(BinaryIO, lzma.LZMAFile(whole))
+    for name, magic in _COMPRESSIONS.items():
+        if re.match(magic, start):
+            return cast(BinaryIO, importlib.import_module(name).open(whole))  # a site's Python may lack the others
     return whole
 
 

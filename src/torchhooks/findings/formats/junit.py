@@ -16,7 +16,8 @@ def render_junit(report: Report) -> str:
         text = render_finding(finding)
         for name in finding.extra["affects"]:
             causes.setdefault(name, []).append((finding, text))
-    suite = Element("testsuite", name="torchhooks site")
+    suites = Element("testsuites")
+    suite = SubElement(suites, "testsuite", name="torchhooks site")
     for module in report.extra["modules"]:
         name = module["name"]
         for partition, status in module.get("partitions", {"": module["status"]}).items():
@@ -32,7 +33,5 @@ def render_junit(report: Report) -> str:
         SubElement(suite, "system-out").text = "\n".join(f"skipped: {plain(text)}" for text in report.skipped)
     for key, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(key, str(len(suite.findall(f"testcase/{tag}"))))
-    suites = Element("testsuites")
-    suites.append(suite)
     indent(suites)
     return str(tostring(suites, "us-ascii", xml_declaration=True), "ascii")

@@ -8,6 +8,7 @@ from ..wording.phrases import abridged, count, plain
 from .text import render_report, tally
 
 _MOST_NAMED = 10
+_STATUSES = ("ok", "broken", "unloadable", "unchecked", "skipped")
 
 
 def render_site(report: Report, colour: bool = False) -> str:
@@ -30,13 +31,10 @@ def render_site(report: Report, colour: bool = False) -> str:
 
 def _against_partitions(report: Report) -> str:
     """Returns a table of the modules that were exercised, or whose status depends on the partition."""
-    modules = [
-        each for each in report.extra["modules"] if each.get("exercises") or len({*each["partitions"].values()}) > 1
-    ]
-    rows = [
-        ["module", *report.extra["partitions"]],
-        *([each["name"], *each["partitions"].values()] for each in modules),
-    ]
+    rows = [["module", *report.extra["partitions"]]]
+    for module in report.extra["modules"]:
+        if module.get("exercises") or len(set(module["partitions"].values())) > 1:
+            rows.append([module["name"], *module["partitions"].values()])
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(plain("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
 
@@ -47,7 +45,5 @@ def _as_new(finding: Finding) -> Finding:
 
 def headline(report: Report) -> str:
     statuses = Counter(each["status"] for each in report.extra["modules"])
-    numbers = [
-        f"{statuses[each]} {each}" for each in ("ok", "broken", "unloadable", "unchecked", "skipped") if statuses[each]
-    ]
+    numbers = [f"{statuses[status]} {status}" for status in _STATUSES if statuses[status]]
     return f"{count(len(report.extra['modules']), 'module')}: {', '.join(numbers)}"

@@ -54,7 +54,7 @@ def tally(report: Report) -> str:
     return ", ".join(counts + [f"{number} {name}" for name, number in others.items() if number or name == "unchecked"])
 
 
-def summary_table(rows: Sequence[Mapping[str, Any]]) -> str:
+def _summary_table(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = ("checked", "errors", "warnings", "waived", "unchecked")
     lines = ["  ".join(f"{name:>9}" for name in columns) + "  path"]
     for row in rows:
@@ -65,7 +65,7 @@ def summary_table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def render_audit(report: Report, colour: bool = False) -> str:
     rows = report.extra.get("audited", ())
-    table = [summary_table(rows)] if len(rows) > 1 else []
+    table = [_summary_table(rows)] if len(rows) > 1 else []
     closing = f"{count(report.checked, 'ELF file')} checked: {tally(report)}"
     return "\n\n".join([*render_report(report, colour), *table, closing])
 

@@ -77,7 +77,3 @@ def parse_capabilities(value: object) -> tuple[Capability, ...]:
         target = Capability(int(match[1] or match[3]), int(match[2] or match[4]), match[5].lower())
         found[target] = found.get(target, False) or bool(match[6])
     return tuple(target._replace(ptx=ptx) for target, ptx in sorted(found.items()))
-
-
-def spell(capabilities: tuple[Capability, ...] | list[Capability], separator: str = ", ") -> str:
-    return separator.join(map(str, capabilities))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from ...binary.elf.fatbin import Container, Image, has_kernels, read_containers, toolkit_of
 from ...binary.elf.header import Section
@@ -14,8 +15,6 @@ from .driver import ptx_floor
 
 TERMS = Terms("CUDA", "capability", "TORCH_CUDA_ARCH_LIST", "CUDAARCHS")
 _MOST_SPECIAL_CONTAINERS = 8
-
-_NO_PTX = (0, 0)
 
 Targets = frozenset[tuple[Capability, bool]]  # pairs of a capability and whether its code is PTX
 
@@ -28,22 +27,22 @@ def _covers(targets: Targets, gpu: Capability, toolkit: tuple[int, int] | None) 
     return any(target.runs_on(gpu.plain, as_ptx, toolkit) for target, as_ptx in targets)
 
 
-def _general(containers: Sequence[Container]) -> list[Targets]:
+def _is_portable(targets: Targets) -> bool:
+    return any(not target.suffix for target, _ in targets)
+
+
+def _general(counts: Counter[Targets]) -> list[Targets]:
     """Returns the architecture sets of the general code, leaving out the few kernels for one special architecture."""
-    counts = Counter(_targets(container.images) for container in containers)
 
     def width(targets: Targets) -> int:
         return len({target.plain for target, _ in targets})
 
-    def is_portable(targets: Targets) -> bool:
-        return any(not target.suffix for target, _ in targets)
-
-    main = max(counts, key=lambda each: (is_portable(each), counts[each], width(each)))
+    main = max(counts, key=lambda targets: (_is_portable(targets), counts[targets], width(targets)))
 
     def is_special(targets: Targets) -> bool:
         if targets == main or width(targets) > 1:
             return False
-        if is_portable(main) and not is_portable(targets):
+        if _is_portable(main) and not _is_portable(targets):
             return True
         return counts[targets] <= counts[main] and (
             width(main) > 1 or counts[targets] < min(counts[main], _MOST_SPECIAL_CONTAINERS)
@@ -57,41 +56,57 @@ def read_coverage(
 ) -> Coverage | None:
     gpus = [gpu for gpu in site if isinstance(gpu, Capability)]
     found = read_containers(source, sections)
-    # Relocatable code has been linked into the other containers, where there are any.
-    containers = [each for each in found if not each.relocatable] or found
-    # The driver can also link their PTX for a newer GPU, and that PTX is nowhere else.
-    separate = [each for each in found if each.relocatable]
-    if separate and all(any(image.kind == "ptx" for image in each.images) for each in separate):
-        ptx = tuple(image for image in separate[0].images if image.kind == "ptx")
-        containers = [each if each.relocatable else each._replace(images=each.images + ptx) for each in containers]
-    containers = [container for container in containers if not gpus or has_kernels(source, container)]
+    containers = [container for container in _as_linked(found) if not gpus or has_kernels(source, container)]
     if not containers:
         return Coverage(TERMS) if found else None
     for_jetson = any(gpu.is_jetson for gpu in gpus)  # only the rule for Jetson GPUs depends on the CUDA release
-    toolkit = toolkit_of(source, min(containers, key=_size)) if for_jetson else None
-    general = _general(containers)
-    kinds = {_targets(each.images): each.images for each in containers}
-    images = [image for targets in general for image in kinds[targets]]
-    # For each GPU, take the commonest set that runs on it: a stray source with only PTX is never called there.
-    counts = Counter(_targets(each.images) for each in containers)
-    main = {gpu.plain: max(general, key=lambda each: (_covers(each, gpu, toolkit), counts[each])) for gpu in gpus}
-    needed = {gpu: _ptx_needed(kinds[targets], gpu, toolkit) for gpu, targets in main.items()}
-    built = {target for targets in general for target, _ in targets}
-    is_special = any(target.suffix for target in built)
-    portable = {targets: count for targets, count in counts.items() if any(not each.suffix for each, _ in targets)}
-    lacking = {gpu.plain: sum(n for each, n in portable.items() if not _covers(each, gpu, toolkit)) for gpu in gpus}
+    return _coverage(containers, gpus, toolkit_of(source, min(containers, key=_size)) if for_jetson else None)
+
+
+def _as_linked(containers: list[Container]) -> list[Container]:
+    """Drops relocatable code that has been linked into the other containers, and adds its PTX to theirs."""
+    separate = [container for container in containers if container.relocatable]
+    linked = [container for container in containers if not container.relocatable]
+    # The driver can link that PTX for a newer GPU, if every source has some.
+    ptx = [tuple(image for image in container.images if image.kind == "ptx") for container in separate]
+    if ptx and all(ptx):
+        linked = [container._replace(images=container.images + ptx[0]) for container in linked]
+    return linked or separate
+
+
+def _coverage(containers: Sequence[Container], gpus: Sequence[Capability], toolkit: tuple[int, int] | None) -> Coverage:
+    counts = Counter(_targets(container.images) for container in containers)
+    images = {_targets(container.images): container.images for container in containers}
+    general, portable = _general(counts), list(filter(_is_portable, counts))
+    uncovered, partly_covered, not_meant_for = [], [], []
+    lacking: dict[Gpu, int] = {}
+    ptx_needed: dict[Gpu, tuple[int, int]] = {}
+    built = frozenset().union(*general)
+    for gpu in (gpu.plain for gpu in gpus):
+        running = [targets for targets in general if _covers(targets, gpu, toolkit)]
+        if not running:
+            uncovered.append(gpu)
+        # The commonest set that runs on it counts: a stray source with only PTX is never called there.
+        elif version := _ptx_needed(images[max(running, key=counts.__getitem__)], gpu, toolkit):
+            ptx_needed[gpu] = version
+        if running != general:
+            partly_covered.append(gpu)
+        if any(target.suffix for target, _ in built) or all(gpu < target.plain for target, _ in built):
+            not_meant_for.append(gpu)
+        if count := sum(counts[targets] for targets in portable if not _covers(targets, gpu, toolkit)):
+            lacking[gpu] = count
     return Coverage(
         TERMS,
         tuple(gpu.target for gpu in gpus),
-        uncovered=tuple(gpu.plain for gpu in gpus if not any(_covers(each, gpu, toolkit) for each in general)),
-        partly_covered=tuple(gpu.plain for gpu in gpus if not all(_covers(each, gpu, toolkit) for each in general)),
-        not_meant_for=tuple(gpu.plain for gpu in gpus if is_special or all(gpu.plain < each.plain for each in built)),
-        is_portable=any(not target.suffix for target in built),
-        images=tuple(dict.fromkeys(map(str, sorted(images, key=lambda image: image[:3])))),
+        tuple(uncovered),
+        tuple(partly_covered),
+        tuple(not_meant_for),
+        is_portable=_is_portable(built),
+        images=tuple(dict.fromkeys(map(str, sorted(chain.from_iterable(map(images.__getitem__, general)))))),
         sources=len(containers),
-        portable_sources=sum(portable.values()),
-        lacking_sources={gpu: count for gpu, count in lacking.items() if count},
-        ptx_needed={gpu: version for gpu, version in needed.items() if version != _NO_PTX},
+        portable_sources=sum(map(counts.__getitem__, portable)),
+        lacking_sources=lacking,
+        ptx_needed=ptx_needed,
     )
 
 
@@ -101,7 +116,7 @@ def driver_needs(path: str) -> tuple[str, bool]:
         containers = [each for each in read_containers(source) if each.images]
         toolkit = toolkit_of(source, min(containers, key=_size)) if containers else None
     images = [image for each in containers for image in each.images]
-    isa = max((image.version for image in images if image.kind == "ptx"), default=_NO_PTX)
+    isa = max((image.version for image in images if image.kind == "ptx"), default=(0, 0))
     major = str(toolkit[0]) if toolkit else ptx_floor(isa)[0].partition(".")[0]
     return major, any(image.codec == "zstd" for image in images)
 
@@ -110,9 +125,9 @@ def _size(container: Container) -> int:
     return sum(image.size for image in container.images)
 
 
-def _ptx_needed(images: Sequence[Image], gpu: Capability, toolkit: tuple[int, int] | None) -> tuple[int, int]:
+def _ptx_needed(images: Sequence[Image], gpu: Capability, toolkit: tuple[int, int] | None) -> tuple[int, int] | None:
     """Returns the PTX version that the driver must compile: none if a cubin runs, else the latest usable image's."""
     usable = [image for image in images if _covers(_targets([image]), gpu, toolkit)]
     if not usable or any(image.kind == "cubin" for image in usable):
-        return _NO_PTX
+        return None
     return max(usable, key=lambda image: image.number).version

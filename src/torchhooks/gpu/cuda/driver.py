@@ -40,9 +40,8 @@ def is_older(driver: Version, needed: Version) -> bool:
 
 def runtime_floor(major: str) -> Version:
     floors = table("driver")["floors"]
-    return _numbers(
-        floors.get(major) or (floors[max(floors, key=int)] if int(major) > int(max(floors, key=int)) else "")
-    )
+    newest = max(map(int, floors))
+    return _numbers(floors.get(str(min(int(major), newest)), ""))
 
 
 def ptx_floor(isa: tuple[int, int]) -> tuple[str, Version]:

@@ -121,15 +121,14 @@ def _ask_nvcc(nvcc: str, home: str) -> Toolkit | None:
     if release is None:
         return None
     tabled = toolkit_accepts(stated_release(release[1], "toolkit"))
-    names = re.findall(
-        r"'sm_(\d+[af]?)'", output_of([nvcc, "--help"]).partition("--gpu-code")[2].partition("Allowed values")[2]
-    )
+    allowed = output_of([nvcc, "--help"]).partition("--gpu-code")[2].partition("Allowed values")[2]
+    names = re.findall(r"'sm_(\d+[af]?)'", allowed)
     accepted = replace(tabled, known=frozenset(parse_capabilities(names)), pattern="") if names else tabled
     return Toolkit(release[1], accepted, home)
 
 
 def visible_gpus(chosen: str | None = None) -> tuple[Capability, ...]:
     """`chosen` is a value of CUDA_VISIBLE_DEVICES, which nvidia-smi does not read by itself."""
-    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader", *[f"--id={chosen}"] * bool(chosen)]
-    answer = "" if chosen == "" else output_of(command)
+    command = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = "" if chosen == "" else output_of([*command, f"--id={chosen}"] if chosen else command)
     return parse_capabilities(re.findall(r"^\d+\.\d$", answer, re.M))

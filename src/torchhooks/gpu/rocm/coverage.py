@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from ...binary.elf.bundles import read_bundles
+from ...binary.elf.bundles import Bundle, read_bundles
 from ...binary.elf.header import Section
 from ...binary.elf.source import Source
 from ...knowledge import table
@@ -23,16 +23,21 @@ def read_coverage(
     if names.isdisjoint((_CODE, _MOVED_OUT, _REGISTRATION)):
         return None
     gpus = tuple(gpu for gpu in site if isinstance(gpu, AmdTarget))
-    in_file = [section for name, section in sections if name == _CODE and _MOVED_OUT not in names]
-    bundles = [bundle for section in in_file for bundle in read_bundles(source, section)]
-    kinds = {tuple(target_in(each) for each in bundle.ids if not each.startswith("host-")) for bundle in bundles}
-    unchecked = next((bundle.unread for bundle in bundles if bundle.unread), "")
+    bundles = [] if _MOVED_OUT in names else list(_bundles(source, sections))
+    kinds = {tuple(target_in(name) for name in bundle.ids if not name.startswith("host-")) for bundle in bundles}
     if any(None in kind for kind in kinds):
-        unchecked = "its bundles are of a kind that does not name an AMD GPU"
-    if unchecked or not any(kinds):
-        return Coverage(TERMS, gpus, unchecked=unchecked or "its device code is stored outside it")
-    lists = [[target for target in kind if target] for kind in kinds if kind]
+        return Coverage(TERMS, gpus, unchecked="its bundles are of a kind that does not name an AMD GPU")
+    unread = [bundle.unread for bundle in bundles if bundle.unread]
+    if unread or not any(kinds):
+        return Coverage(TERMS, gpus, unchecked=unread[0] if unread else "its device code is stored outside it")
+    return _coverage([list(filter(None, kind)) for kind in kinds if kind], gpus, path)._replace(sources=len(bundles))
 
+
+def _bundles(source: Source, sections: Sequence[tuple[bytes, Section]]) -> Iterator[Bundle]:
+    return (bundle for name, section in sections if name == _CODE for bundle in read_bundles(source, section))
+
+
+def _coverage(lists: Sequence[Sequence[AmdTarget]], gpus: tuple[AmdTarget, ...], path: str) -> Coverage:
     def served(gpu: AmdTarget) -> list[bool]:
         return [any(target.runs_on(gpu) for target in targets) for targets in lists]
 
@@ -45,5 +50,4 @@ def read_coverage(
         partly_covered=tuple(gpu for gpu in gpus if not all(served(gpu._replace(xnack=gpu.xnack or "-")))),
         is_portable=True,
         images=tuple(sorted({str(target) for targets in lists for target in targets})),
-        sources=len(bundles),
     )

@@ -16,11 +16,13 @@ def kernel_files(files: Files, path: str, environment: Mapping[str, str], site: 
     """Yields the library's kernel directory, if it has one. The library may have been built without kernel files."""
     gpus = [gpu for gpu in site if isinstance(gpu, AmdTarget)]
     name = os.path.basename(path).removeprefix("lib").partition(".so")[0]
-    row = table("rocm")["kernel_files"].get(name) if gpus else None
-    for folder in _folders(files, path, name, environment.get(row["variable"])) if row else ():
+    row = table("rocm")["kernel_files"].get(name)
+    if not (row and gpus):
+        return
+    for folder in _folders(files, path, name, environment.get(row["variable"])):
         if found := _targets_in(files, folder):
             lacking = tuple(gpu for gpu in gpus if not any(each.runs_on(gpu) for each in found))
-            yield KernelFiles(folder, lacking, tuple(sorted(map(str, found))), bool(row and row["required"]), TERMS)
+            yield KernelFiles(folder, lacking, tuple(sorted(map(str, found))), row["required"], TERMS)
             return
 
 
@@ -35,11 +37,8 @@ def _folders(files: Files, path: str, name: str, stated: str | None) -> Iterator
 
 def _targets_in(files: Files, folder: str) -> set[AmdTarget]:
     """Returns the targets that have files here. If any has a lazy-loading index, only those with an index count."""
-    names = sorted(files.names(folder) or ())
-    names = [
-        inner
-        for each in names
-        for inner in (files.names(f"{folder}/{each}") or () if each.startswith("gfx") else [each])
-    ]
+    names: list[str] = []
+    for name in files.names(folder) or ():
+        names += (files.names(f"{folder}/{name}") or ()) if name.startswith("gfx") else [name]
     indexes = [each for each in names if each.startswith("TensileLibrary_lazy_")]
     return {target for each in indexes or names if (target := target_in(each.replace("-xnack", ":xnack")))}

@@ -64,10 +64,7 @@ def as_one_list(gpus: Sequence[AmdTarget]) -> list[AmdTarget]:
 
     def agreed(gpu: AmdTarget) -> AmdTarget:
         alike = [each for each in gpus if each.processor == gpu.processor]
-        return AmdTarget(
-            gpu.processor,
-            gpu.sramecc if all(each.sramecc for each in alike) else "",
-            gpu.xnack if all(each.xnack for each in alike) else "",
-        )
+        sramecc, xnack = all(other.sramecc for other in alike), all(other.xnack for other in alike)
+        return AmdTarget(gpu.processor, gpu.sramecc if sramecc else "", gpu.xnack if xnack else "")
 
     return list(dict.fromkeys(map(agreed, gpus)))

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from ....findings.fault import Fault
 from ....findings.remedy import Advice
-from ....gpu.cuda.capability import Capability, spell
+from ....gpu.cuda.capability import Capability
 from ....gpu.cuda.toolkits import Release
 from ....gpu.left_out import left_out
 from ....gpu.own_lists import own_lists
 from ....gpu.sources import survey
+from ....gpu.vendors import spell
 from ....settings.layers import Settings
 from ...description import Build
 from ...gpu_plan import GpuPlan

@@ -26,19 +26,22 @@ def read_reports(folder: str) -> Results:
             for case in _cases(path):
                 own = suite if "test" in suite and suite != "run_test" else case.get("file", suite).removesuffix(".py")
                 owner = case.get("classname", "").rpartition(".")[2]
-                name = TestName(
-                    own, "::".join(filter(None, [owner * (owner != os.path.basename(own)), case.get("name")]))
-                )
+                is_a_class = owner != os.path.basename(own)  # pytest names the file, for a test outside any class
+                name = TestName(own, "::".join(filter(None, [owner if is_a_class else "", case.get("name")])))
                 seen.add(hash((variant, name)))
                 if (trouble := next((each for each in case if each.tag in ("failure", "error")), None)) is not None:
                     failed[variant, name] = _message(trouble)
                 elif case.find("skipped") is None:
                     passed.add(hash((variant, name)))
-                    results.flaky.update([name] * (case.find("rerun") is not None))
+                    if case.find("rerun") is not None:
+                        results.flaky.add(name)
         except (OSError, ParseError, LookupError, ValueError):
             results.crashed[TestName(suite)] = f"not counted: {path.name} is cut short or cannot be read"
     for key, why in failed.items():
-        results.flaky.add(key[1]) if hash(key) in passed else results.failed.update({key[1]: why})
+        if hash(key) in passed:
+            results.flaky.add(key[1])
+        else:
+            results.failed[key[1]] = why
     results.flaky -= set(results.failed)
     results.total = len(seen)
     return results

@@ -57,10 +57,9 @@ class LoggedTests:
     def _take_test(self, line: Line) -> None:
         if found := _PYTEST.match(line.bare):
             name, why = TestName(found["suite"], found["case"]), found["why"] or ""
-            is_cut = not why or why.endswith("...")
-            self._results.failed[name] = (
-                (is_cut and _exception_of(name, line)) or why or self._results.failed.get(name, "")
-            )
+            if not why or why.endswith("..."):
+                why = _exception_of(name, line) or why
+            self._results.failed[name] = why or self._results.failed.get(name, "")
         elif found := _RERUN.match(line.bare):
             self._results.flaky.add(TestName(found["suite"], found["case"]))
         elif found := _UNITTEST.match(line.bare):

@@ -70,7 +70,8 @@ class Triage:
         crashed = single.intersection(self.results.crashed)
         groups = filter(None, [_names(single - crashed), *([name] for name in _names(crashed))])
         commands = [["python", "-m", "pytest", *group] for group in groups]
-        commands += [["python", "run_test.py", "--continue-through-error", "-i", *sorted(whole)]] * bool(whole)
+        if whole:
+            commands.append(["python", "run_test.py", "--continue-through-error", "-i", *sorted(whole)])
         return "; ".join(map(shlex.join, commands))
 
     def fix(self) -> str:
