@@ -1,7 +1,5 @@
 """The GPUs that an installation was built without on purpose, and the record of them in its report."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Sequence

@@ -23,8 +23,8 @@ def own_lists(root: str, built: Collection[int] = ()) -> list[str]:
     paths, found = build_files(root), []
     projects = [os.path.dirname(path) for path in paths if path.endswith("/setup.py")]
     # A setup.py below another is a project of its own, which this build does not run.
-    others = [each for each in projects if any(is_within(each, top) for top in projects if top != each)]
-    for path in (path for path in paths if not any(is_within(path, each) for each in others)):
+    others = [folder for folder in projects if any(is_within(folder, top) for top in projects if top != folder)]
+    for path in (path for path in paths if not any(is_within(path, other) for other in others)):
         lines = [line.partition("#")[0] for line in read_text(path).split("\n")]
         for at, line in enumerate(lines):
             named = numbers_in(line).intersection(built)

@@ -59,7 +59,7 @@ def build_files(folder: str) -> list[str]:
     """Returns the project's build files, without those that CMake generated."""
     paths = list(_files(folder))
     generated = tuple(path.removesuffix("CMakeCache.txt") for path in paths if path.endswith("/CMakeCache.txt"))
-    generated = tuple(each for each in generated if not os.path.exists(f"{each}CMakeLists.txt"))
+    generated = tuple(folder for folder in generated if not os.path.exists(f"{folder}CMakeLists.txt"))
     return [path for path in paths if _is_build_file(path) and not path.startswith(generated)]
 
 
@@ -67,9 +67,9 @@ def survey(*paths: str) -> Survey:
     """Surveys directories, source archives, wheels and single sources together."""
     parts = list(map(_survey_one, paths))
     return Survey(
-        [source for each in parts for source in each.device_sources],
-        {name: text for each in reversed(parts) for name, text in each.scripts.items()},
-        {name: text for each in reversed(parts) for name, text in each.metadata.items()},
+        [source for part in parts for source in part.device_sources],
+        {name: text for part in reversed(parts) for name, text in part.scripts.items()},
+        {name: text for part in reversed(parts) for name, text in part.metadata.items()},
     )
 
 
@@ -77,7 +77,7 @@ def _survey_one(path: str) -> Survey:
     if path.endswith(SUFFIXES):
         return Survey([path])
     if os.path.isdir(path):
-        names = [os.path.relpath(each, path) for each in _files(path)]
+        names = [os.path.relpath(file, path) for file in _files(path)]
         found = _survey_of(names, lambda name: read_text(os.path.join(path, name)))
         return found._replace(device_sources=[os.path.join(path, name) for name in found.device_sources])
     return _survey_archive(path) if re.search(r"\.(tar\.\w+|tgz|zip|whl)$", path) else Survey()

@@ -33,8 +33,8 @@ def read_coverage(path: str, gpus: Sequence[Gpu]) -> Coverage:
     """Raises OSError or ElfError. If a file has both vendors' code, the code for the site's GPUs is reported."""
     with Source(path) as source:
         sections = list(named_sections(source))
-        found = [each for vendor in VENDORS if (each := vendor.read_coverage(source, path, sections, gpus))]
-    return max(found, key=lambda each: (len(each.uncovered), len(each.gpus)), default=Coverage())
+        found = [code for vendor in VENDORS if (code := vendor.read_coverage(source, path, sections, gpus))]
+    return max(found, key=lambda coverage: (len(coverage.uncovered), len(coverage.gpus)), default=Coverage())
 
 
 def vendor_of_source(path: str) -> Vendor:

@@ -42,23 +42,23 @@ def _breakages(finding: Mapping[str, Any], folders: Mapping[str, Sequence[str]])
     """Identifies what a finding breaks. Its origin and message are left out: they change as more modules break."""
     found: set[Breakage] = set()
     for module in finding["affects"]:
-        own = [path for path in finding["files"] if any(is_within(path, each) for each in folders.get(module, ()))]
+        own = [path for path in finding["files"] if any(is_within(path, top) for top in folders.get(module, ()))]
         marks = [*(finding.get("libraries") or [""]), *own]
         if len(own) == len(finding["files"]):
             marks += finding["symbols"]
-        found.update((module, finding["code"], each) for each in marks)
+        found.update((module, finding["code"], mark) for mark in marks)
     return found
 
 
 def _known(finding: Mapping[str, Any]) -> set[Breakage]:
     marks = [*(finding.get("libraries") or [""]), *finding["files"], *finding["symbols"]]
-    return {(module, finding["code"], each) for module in finding["affects"] for each in marks}
+    return {(module, finding["code"], mark) for module in finding["affects"] for mark in marks}
 
 
 def _vanished_trees(rows: Sequence[Mapping[str, Any]], present: Collection[str]) -> Iterator[Finding]:
     """Yields an error for each directory of modules that the baseline had, and that is now gone or empty."""
     trees: dict[str, list[str]] = {}
-    for row in (each for each in rows if each["name"] not in present and each.get("file")):
+    for row in (row for row in rows if row["name"] not in present and row.get("file")):
         depth = row["name"].split()[-1].count("/") + 1
         trees.setdefault(row["file"].rsplit("/", depth)[0], []).append(row["name"])
     for folder, names in trees.items():
@@ -71,9 +71,9 @@ def _vanished_trees(rows: Sequence[Mapping[str, Any]], present: Collection[str])
 
 
 def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
-    was = {each["name"]: each["status"] for each in baseline["modules"]}
-    folders = {each["name"]: each["folders"] for each in report.extra["modules"]}
-    known = {each for finding in baseline["findings"] for each in _known(finding)}
+    was = {row["name"]: row["status"] for row in baseline["modules"]}
+    folders = {row["name"]: row["folders"] for row in report.extra["modules"]}
+    known = {breakage for finding in baseline["findings"] for breakage in _known(finding)}
     known_files = {pair for old in baseline["findings"] for pair in product(old["affects"], old["files"])}
     findings = list(_vanished_trees(baseline["modules"], folders))
     for finding in report.findings:
@@ -93,4 +93,4 @@ def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
 
 def fails(report: Report) -> bool:
     """Whether the report has an error. With a baseline, only new errors count."""
-    return any(each.severity == "error" and each.extra.get("new", True) for each in report.findings)
+    return any(finding.severity == "error" and finding.extra.get("new", True) for finding in report.findings)

@@ -54,7 +54,7 @@ class Blamer:
         for spelling in (os.path.normpath(path), os.path.realpath(path)):
             for folder in (spelling, *folders_above(spelling)):
                 if names := self._by_root.get(folder):
-                    return next((each for each in (user.name, *user.dependencies) if each in names), names[0])
+                    return next((name for name in (user.name, *user.dependencies) if name in names), names[0])
         return ""
 
     def blame(self, module: Module, fault: Fault) -> Blame:
@@ -87,13 +87,13 @@ class Blamer:
         if named or not fault.symbols:
             return str(named or "")
         linked = self.inspections[module.name].needs.get(fault.file, ())
-        needs = [each for each in linked if link_name(each) not in COMPILER_RUNTIMES]
+        needs = [path for path in linked if link_name(path) not in COMPILER_RUNTIMES]
         changed = [
-            each for each in needs if self.owner(each, module) not in ("", owner) and changed_after(each, fault.file)
+            path for path in needs if self.owner(path, module) not in ("", owner) and changed_after(path, fault.file)
         ]
         words = "".join(fault.symbols).lower()
         return max(
-            changed, key=lambda each: (bare_name(link_name(each)) in words, os.stat(each).st_ctime_ns), default=""
+            changed, key=lambda path: (bare_name(link_name(path)) in words, os.stat(path).st_ctime_ns), default=""
         )
 
     def _of_absent(self, module: Module, fault: Fault, owner: str) -> Blame:
@@ -108,7 +108,7 @@ class Blamer:
             return Blame((removed, "removed"), removed, "removed")
         # A directory's time changes when a file is taken out of it.
         suspects = [
-            each.name for each in others if any(changed_after(folder, fault.file) for folder in each.library_folders)
+            other.name for other in others if any(changed_after(folder, fault.file) for folder in other.library_folders)
         ]
         return Blame(("", link_name(fault.library)), why="either" if suspects else "nowhere", suspects=tuple(suspects))
 
@@ -129,9 +129,9 @@ class Blamer:
     def _removed(self, module: Module, fault: Fault) -> str:
         """Returns the module that a dead RPATH or RUNPATH entry of the file led to, by the layout name/version/lib."""
         entries = map(os.path.normpath, self.inspections[module.name].run_paths.get(fault.file, ()))
-        prefixes = dict.fromkeys(os.path.dirname(each) for each in entries if os.path.basename(each).startswith("lib"))
-        dead = [each for each in prefixes if each in self.removed or not os.path.isdir(each)]
-        names = ["/".join(each.split("/")[-2:]) for each in dead]
+        prefixes = dict.fromkeys(prefix for prefix, last in map(os.path.split, entries) if last.startswith("lib"))
+        dead = [prefix for prefix in prefixes if prefix in self.removed or not os.path.isdir(prefix)]
+        names = ["/".join(prefix.split("/")[-2:]) for prefix in dead]
         stem = bare_name(link_name(fault.library))
-        alike = [each for each in names if stem in bare_name(each) or bare_name(os.path.dirname(each)) in stem]
+        alike = [name for name in names if stem in bare_name(name) or bare_name(os.path.dirname(name)) in stem]
         return (alike or names)[0] if alike or len(names) == 1 else ""

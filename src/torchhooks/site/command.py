@@ -60,7 +60,7 @@ def _circumstances(arguments: Namespace) -> dict[str, object]:
         "time": datetime.now().astimezone().isoformat(timespec="seconds"),
         "host": os.uname().nodename,
         "version": __version__,
-        "options": [name if each is True else f"{name} {each}" for name, values in lists.items() for each in values],
+        "options": [name if value is True else f"{name} {value}" for name, values in lists.items() for value in values],
         "modules": vars(arguments).get("globs") or vars(arguments).get("specs") or ["*"],
     }
 
@@ -103,7 +103,7 @@ def _inspections(
     if not arguments.slurm:
         done = {task.module.name: inspection for task, inspection in remembered(tasks, options, store)}
     # Sort modules with the same dependencies together, so that a worker still has those libraries cached.
-    waiting = sorted((each for each in tasks if each.module.name not in done), key=lambda each: each.dependency_roots)
+    waiting = sorted((task for task in tasks if task.module.name not in done), key=lambda task: task.dependency_roots)
     if arguments.slurm:
         from .slurm import inspected_by_slurm
 

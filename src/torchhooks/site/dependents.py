@@ -1,7 +1,5 @@
 """Audits the torch software above a package that has just been installed again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,14 +22,14 @@ def torch_modules_above(name: str, tree: str, environment: Mapping[str, str], se
     """Returns the modules in `tree` that load `name` and are or load PyTorch, with all that they depend on."""
     files = ModuleFolder(tree, reads_lua=True).modules
     # In a hierarchy, a module is loaded by the last two parts of its path.
-    needs = [("/".join(each.split("/")[-2:]), set(names_loaded_by(file))) for each, file in files.items()]
+    needs = [("/".join(path.split("/")[-2:]), set(names_loaded_by(file))) for path, file in files.items()]
 
     def above(found: set[str]) -> set[str]:
-        while added := {each for each, names in needs if each not in found and not found.isdisjoint(names)}:
+        while added := {module for module, names in needs if module not in found and not found.isdisjoint(names)}:
             found |= added
         return found
 
-    with_torch = above({each for each, _ in needs if normal_name(os.path.dirname(each)) == "torch"})
+    with_torch = above({module for module, _ in needs if normal_name(os.path.dirname(module)) == "torch"})
     names = sorted((above({name}) - {name}) & with_torch)
     return Listing(environment, Options(settings), 1, lambda *_: None).selected_modules(names) if names else []
 

@@ -64,22 +64,22 @@ class Evidence:
     def _share_with_owners(self) -> None:
         """Turns a library's warning in its own module into an error if the same fault breaks another module."""
         failures: dict[str, list[ModuleFault]] = {}
-        for each in self.faults:
-            if each.fault.is_failure and each.fault.user:
-                failures.setdefault(os.path.realpath(each.fault.file), []).append(each)
+        for found in self.faults:
+            if found.fault.is_failure and found.fault.user:
+                failures.setdefault(os.path.realpath(found.fault.file), []).append(found)
         for index, (module, fault, _) in enumerate(self.faults):
             is_doubted = fault.file and not (fault.is_failure or fault.is_unchecked or fault.user or fault.fails)
             proofs = failures.get(os.path.realpath(fault.file), ()) if is_doubted else ()
-            if proof := next((each for each in proofs if is_the_same(each.fault, fault)), None):
+            if proof := next((found for found in proofs if is_the_same(found.fault, fault)), None):
                 self.faults[index] = ModuleFault(module, replace(proof.fault, user="", user_package=""), proof.blame)
 
     def _through_device_code(self) -> Iterator[ModuleFault]:
         """Passes faults of device code on to the modules that load it, since each audit reads only its own module's."""
         by_path = {
-            os.path.realpath(each.fault.file): each
-            for each in self.faults
-            if each.fault.code in ("missing-device-code", "driver-too-old") and each.fault.is_failure
-            if self.modules[each.module].owns(each.fault.file)
+            os.path.realpath(found.fault.file): found
+            for found in self.faults
+            if found.fault.code in ("missing-device-code", "driver-too-old") and found.fault.is_failure
+            if self.modules[found.module].owns(found.fault.file)
         }
         for name, inspection in self.inspections.items():
             yield from (by_path[path]._replace(module=name) for path in sorted(inspection.uses & by_path.keys()))
@@ -88,7 +88,7 @@ class Evidence:
 def _is_why(dependency: Module, user: Module) -> bool:
     """Whether the dependency is why `user` does not load. Of several versions, the refusal must name this one."""
     assert dependency.refusal and user.refusal
-    versions = [each for each in user.dependencies if os.path.dirname(each) == os.path.dirname(dependency.name)]
+    versions = [name for name in user.dependencies if os.path.dirname(name) == os.path.dirname(dependency.name)]
     is_named = dependency.name in user.refusal.said or dependency.refusal.said in user.refusal.said
     return not user.refusal.absent and (len(versions) == 1 or is_named)
 

@@ -32,8 +32,8 @@ class PythonSide:
 
     def _python(self, stated: Sequence[str]) -> str | None:
         """Returns a module's Python, or else the system's Python of the release that the packages are for."""
-        folders = [self.files.in_image(each) for each in entries(self.module.environment, "PATH")]
-        of_modules = [each for each in folders if self.module.owns(each) or self._others.owns(each)]
+        folders = [self.files.in_image(folder) for folder in entries(self.module.environment, "PATH")]
+        of_modules = [folder for folder in folders if self.module.owns(folder) or self._others.owns(folder)]
         releases = re.findall(r"/(python\d\.\d+)/", ":".join(stated))
         paths = [f"{folder}/{name}" for folder in of_modules for name in ("python3", "python")]
         paths += [f"{folder}/{name}" for name in (*releases[:1], "python3") for folder in folders]
@@ -56,10 +56,10 @@ class PythonSide:
             return []
         starts = [Import(name, (), Certainty.CERTAIN, False) for name in self.own_packages]
         reached = reach_from(self.packages, [*starts, *self._imports_of_scripts()], folders, Certainty.CERTAIN)
-        found = [each for each in reached if each.endswith(".so")]
-        for torch in (os.path.dirname(each) for each in reached if each.endswith("-packages/torch/__init__.py")):
+        found = [path for path in reached if path.endswith(".so")]
+        for torch in (os.path.dirname(path) for path in reached if path.endswith("-packages/torch/__init__.py")):
             found += module_files(self.files, [torch], "_C")
-        found = [each for each in found if self._others.owns(each) and not self.module.owns(each)]
+        found = [path for path in found if self._others.owns(path) and not self.module.owns(path)]
         fitting = {path for path in found if tag_version(path) == self._interpreter.version}
         stems = {path.partition(".cpython")[0] for path in fitting}
         return [path for path in found if path in fitting or path.partition(".cpython")[0] not in stems]
@@ -72,7 +72,7 @@ class PythonSide:
     def _imports_of_scripts(self) -> Iterator[Import]:
         for script, first_line in scripts_of(self.module, self.files):
             if "python" in first_line:
-                yield from (each for each in self.packages.sources.facts(script).imports if each.module[:1] != ".")
+                yield from (found for found in self.packages.sources.facts(script).imports if found.module[:1] != ".")
 
 
 def scripts_of(module: Module, files: Files) -> Iterator[tuple[str, str]]:

@@ -148,31 +148,31 @@ def _with_clues_for_blame(
 
 def across_partitions(inspections: Mapping[str, Inspection]) -> Inspection:
     """Joins one module's inspections. Each fault then carries the partition that it was found in."""
-    joined = max(inspections.values(), key=lambda each: (each.checked, len(each.faults)))
+    joined = max(inspections.values(), key=lambda one: (one.checked, len(one.faults)))
     return joined._replace(
         faults=[
             replace(fault, facts={**fault.facts, "partition": name})
-            for name, each in inspections.items()
-            for fault in each.faults
+            for name, one in inspections.items()
+            for fault in one.faults
         ],
-        needs={path: needs for each in inspections.values() for path, needs in each.needs.items()},
-        run_paths={path: entries for each in inspections.values() for path, entries in each.run_paths.items()},
-        exercises=sum(each.exercises for each in inspections.values()),
+        needs={path: needs for one in inspections.values() for path, needs in one.needs.items()},
+        run_paths={path: entries for one in inspections.values() for path, entries in one.run_paths.items()},
+        exercises=sum(one.exercises for one in inspections.values()),
     )
 
 
 def _run_path(file: ElfFile) -> list[str]:
-    return [each for each in (file.runpath or file.rpath or "").split(":") if each.startswith("/")]
+    return [entry for entry in (file.runpath or file.rpath or "").split(":") if entry.startswith("/")]
 
 
 def _recorded_waivers(root: str) -> Iterator[Waiver]:
     """Yields a waiver for just what the installation's own report lists as waived."""
     for folder in ("easybuild", ".spack"):
         with suppress(ValueError, LookupError, TypeError, RecursionError):
-            for each in json.loads(read_text(f"{root}/{folder}/{REPORT_NAME}", 1 << 26))["findings"]:
-                if each["severity"] == "waived" and each["files"]:
-                    names = tuple(glob.escape(os.path.basename(path)) for path in each["files"])
-                    yield Waiver(each["code"], each["reason"], names, tuple(map(glob.escape, each["symbols"])))
+            for finding in json.loads(read_text(f"{root}/{folder}/{REPORT_NAME}", 1 << 26))["findings"]:
+                if finding["severity"] == "waived" and finding["files"]:
+                    names = tuple(glob.escape(os.path.basename(path)) for path in finding["files"])
+                    yield Waiver(finding["code"], finding["reason"], names, tuple(map(glob.escape, finding["symbols"])))
 
 
 def _packages_around(packages: Packages, modules: Sequence[str]) -> list[str]:
@@ -204,7 +204,7 @@ def _with_device_code(
 
 def _verdict(gpu: Gpu, coverages: Sequence[Coverage], faults: Sequence[Fault]) -> str:
     """Returns one of _VERDICTS, or an empty string if the module has no code for that GPU's vendor."""
-    errors = [each for each in faults if each.code == "missing-device-code" and each.is_failure]
+    errors = [fault for fault in faults if fault.code == "missing-device-code" and fault.is_failure]
     name = str(gpu.plain)
 
     def of(coverage: Coverage) -> str:
@@ -214,7 +214,7 @@ def _verdict(gpu: Gpu, coverages: Sequence[Coverage], faults: Sequence[Fault]) -
             return "partly"
         return "ptx" if name in map(str, coverage.ptx_needed) else "runs"
 
-    if any(name in each.facts["unserved"] for each in errors):
+    if any(name in fault.facts["unserved"] for fault in errors):
         return "none"
-    verdicts = [of(each) for each in coverages if any(type(one) is type(gpu) for one in each.gpus)]
+    verdicts = [of(coverage) for coverage in coverages if any(type(one) is type(gpu) for one in coverage.gpus)]
     return min(verdicts, key=_VERDICTS.index, default="")

@@ -1,7 +1,5 @@
 """Lists the modules of Lmod or Environment Modules, flat or hierarchical, and loads each to learn its environment."""
 
-from __future__ import annotations
-
 import glob
 import itertools
 import os
@@ -81,26 +79,27 @@ class Listing:
             needed, added = dict(selected), list(selected)
             while added:
                 self._load(added)
-                added = list({need: None for each in added for need in self._needs(each) if need not in needed})
+                added = list({need: None for user in added for need in self._needs(user) if need not in needed})
                 needed.update(dict.fromkeys(added))
         finally:
             self.loader.close()
-        repeats = Counter(each.name for each in self.modules.values())
-        names = {each: each.name if repeats[each.name] == 1 else " ".join(each.chain) for each in self.modules.values()}
-        modules = [self._as_module(each, names, each in selected) for each in needed]
+        listed = self.modules.values()
+        repeats = Counter(module.name for module in listed)
+        names = {module: module.name if repeats[module.name] == 1 else " ".join(module.chain) for module in listed}
+        modules = [self._as_module(module, names, module in selected) for module in needed]
         modules += [Module(f"{folder}/*", unlisted_because=reason) for folder, reason in self.unlisted.items()]
-        return sorted(modules, key=lambda each: each.name)
+        return sorted(modules, key=lambda module: module.name)
 
     def _discover(self) -> None:
         """Walks the hierarchy by level. A directory is reached through the module that loads the fewest others."""
         level: dict[str, Chain] = dict.fromkeys(map(os.path.abspath, entries(self.base, "MODULEPATH")), ())
         seen, taken = set(level), set[Chain]()
         while level:
-            found = [each for top, chain in level.items() for each in self._modules_in(top, chain, taken)]
-            gateways = [each for each in found if may_extend_the_path(each.file)]
+            found = [module for top, chain in level.items() for module in self._modules_in(top, chain, taken)]
+            gateways = [module for module in found if may_extend_the_path(module.file)]
             self._load(gateways)
             level = {}
-            for gateway in sorted(gateways, key=lambda each: len(self.loaded[each].files)):
+            for gateway in sorted(gateways, key=lambda module: len(self.loaded[module].files)):
                 level.update((top, gateway.chain) for top in self.loaded[gateway].folders if top not in seen)
                 seen.update(level)
             for chain, answer in self.loader.load_all(_pairs(gateways)):
@@ -122,7 +121,7 @@ class Listing:
         selected: dict[ListedModule, None] = {}
         for pattern in globs or ["*"]:
             patterns = (glob.escape(pattern), pattern, pattern.rstrip("/") + "/*")
-            found = [each for each in self.modules.values() if any(fnmatchcase(each.name, one) for one in patterns)]
+            found = [one for one in self.modules.values() if any(fnmatchcase(one.name, form) for form in patterns)]
             if not (found or self.unlisted):
                 raise UsageError(f"no module matches {pattern}")
             selected.update(dict.fromkeys(found))
@@ -130,7 +129,7 @@ class Listing:
 
     def _load(self, modules: Iterable[ListedModule]) -> None:
         """Really loads each module on every run, since a site's hooks and sourced files can change what a load does."""
-        waiting = {each.chain: each for each in modules if each not in self.loaded}
+        waiting = {module.chain: module for module in modules if module not in self.loaded}
         for done, (chain, answer) in enumerate(self.loader.load_all(list(waiting))):
             self.progress("loading", done, len(waiting))
             answer = self._retried(waiting[chain], answer)
@@ -174,8 +173,8 @@ class Listing:
             return Loaded({}, complaint=complaint, timed_out=answer.timed_out, is_withheld=is_withheld)
         return Loaded(
             environment if self.options.confirm else for_the_audit(environment),
-            frozenset(self._shared.setdefault(each, each) for each in mentions(environment)),
-            tuple(self.modules[each].file if each in self.modules else each for each in files),
+            frozenset(self._shared.setdefault(mention, mention) for mention in mentions(environment)),
+            tuple(self.modules[file].file if file in self.modules else file for file in files),
             tuple(map(os.path.abspath, entries(environment, "MODULEPATH"))),
         )
 
@@ -230,7 +229,7 @@ def _stated_roots(file: str) -> list[str]:
 
 def _pairs(gateways: Sequence[ListedModule]) -> list[Chain]:
     """Returns the pairs of modules that together may open a directory which neither opens alone."""
-    wary = [each for each in gateways if may_depend_on_others(each.file)]
+    wary = [module for module in gateways if may_depend_on_others(module.file)]
     pairs = (
         (*first.chain, second.name)
         for second in wary

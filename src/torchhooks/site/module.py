@@ -59,7 +59,7 @@ class Module(NamedTuple):
     def names_and_version(self) -> list[tuple[str, str]]:
         """The spellings by which a waiver may name this module, each with its version."""
         name, _, version = self.name.split()[-1].rpartition("@" if "@" in self.name else "/")
-        return [(each, re.split("[-/]", version)[0]) for each in spellings(os.path.basename(name or version))]
+        return [(spelling, re.split("[-/]", version)[0]) for spelling in spellings(os.path.basename(name or version))]
 
     def is_named(self, name: str) -> bool:
         """Whether a library, program or package of this name is what the module is about."""

@@ -23,8 +23,8 @@ def mentions(changes: Mapping[str, str | None]) -> tuple[Mention, ...]:
     for name, value in changes.items():
         kind = "root" if name.startswith("EBROOT") else "path" if name in _SEARCH_PATHS else "other"
         if kind != "other" or _NAMES_A_PREFIX.fullmatch(name):
-            folders = (each for each in (value or "").split(":") if each.startswith("/"))
-            found += [(kind, sys.intern(os.path.normpath(each))) for each in folders]
+            folders = (folder for folder in (value or "").split(":") if folder.startswith("/"))
+            found += [(kind, sys.intern(os.path.normpath(folder))) for folder in folders]
     return tuple(dict.fromkeys(found))
 
 

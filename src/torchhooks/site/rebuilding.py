@@ -28,19 +28,19 @@ def recipe_in(roots: Sequence[str]) -> tuple[str, str] | None:
 def commands_for(modules: Sequence[Module]) -> list[str]:
     """Returns the commands. `eb --rebuild` empties the prefix, so it gets a copy of the easyconfig and patches."""
     commands = []
-    for command, run in itertools.groupby(modules, lambda each: each.recipe and each.recipe[0]):
+    for command, run in itertools.groupby(modules, lambda module: module.recipe and module.recipe[0]):
         alike = list(run)
-        arguments = [each.recipe[1] for each in alike if each.recipe]
+        arguments = [module.recipe[1] for module in alike if module.recipe]
         if command == _EASYBUILD:
-            copies = {each: _copy_of(each) for each in arguments}
+            copies = {path: _copy_of(path) for path in arguments}
             # With && between them, eb never runs unless every copy has been made.
             steps = [shlex.join(["mkdir", "-p", *map(os.path.dirname, copies.values())])]
-            steps += [_copying(os.path.dirname(each), os.path.dirname(copy)) for each, copy in copies.items()]
+            steps += [_copying(os.path.dirname(path), os.path.dirname(copy)) for path, copy in copies.items()]
             commands.append(" && ".join([*steps, f"{command} {shlex.join(copies.values())}"]))
         elif command:
             commands.append(f"{command} {shlex.join(arguments)}")
         else:
-            commands.append(f"# by hand: {ascii(', '.join(each.name for each in alike))[1:-1]}")
+            commands.append(f"# by hand: {ascii(', '.join(module.name for module in alike))[1:-1]}")
     return commands
 
 

@@ -20,8 +20,8 @@ def without(modules: Sequence[Module], names: Sequence[str], options: Options) -
             refusal = Refusal(f"{absent[0]} would be gone", module.module_file, absent[0])
             module = module._replace(roots=(), refusal=refusal)
         kept.append(module._replace(dependencies=tuple(name for name in module.dependencies if name not in gone)))
-    shared = {root for each in kept for root in each.roots}
-    return kept, options._replace(removed=sorted({root for each in removed for root in each.roots} - shared))
+    shared = {root for module in kept for root in module.roots}
+    return kept, options._replace(removed=sorted({root for module in removed for root in module.roots} - shared))
 
 
 def _matching(modules: Sequence[Module], name: str) -> list[Module]:

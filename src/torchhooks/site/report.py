@@ -29,7 +29,7 @@ _MOST_NAMED = 6
 
 class Summary:
     def __init__(self, modules: Sequence[Module], inspections: Mapping[str, Inspection], options: Options) -> None:
-        self.modules = {each.name: each for each in modules}
+        self.modules = {module.name: module for module in modules}
         self.inspections, self.options, self.settings = inspections, options, options.settings
         self.evidence = Evidence(self.modules, inspections, options.removed)
         self._errors: dict[str, list[Fault]] = {name: [] for name in self.modules}
@@ -38,22 +38,23 @@ class Summary:
         can_confirm = not (self.options.confirm or self.options.root)
         policy = self.settings.policy._replace(can_waive=False, can_confirm=can_confirm)
         judge, rulings, sightings = Judge(tool), [], {}
-        for each in self.evidence.faults:
+        for sighting in self.evidence.faults:
             # Warnings of one kind stay together, wherever they show.
-            built_with = self.inspections.get(self._owner(each), Inspection()).waivers
+            built_with = self.inspections.get(self._owner(sighting), Inspection()).waivers
             own = policy._replace(waivers=policy.waivers + built_with) if built_with else policy
-            for ruling in judge.rule([each.fault], own, each.blame.cause if each.fault.is_failure else None):
+            shared_cause = sighting.blame.cause if sighting.fault.is_failure else None
+            for ruling in judge.rule([sighting.fault], own, shared_cause):
                 rulings.append(ruling)
-                sightings[id(ruling)] = each._replace(fault=ruling.fault)
+                sightings[id(ruling)] = sighting._replace(fault=ruling.fault)
         worded, shown = judge.findings(), []
         for found in group(rulings):
-            everywhere = [sightings[id(each)] for each in found.rulings]
-            errors = [each for each, ruling in zip(everywhere, found.rulings) if ruling.is_error_if_enforced]
+            everywhere = [sightings[id(ruling)] for ruling in found.rulings]
+            errors = [sighting for sighting, ruling in zip(everywhere, found.rulings) if ruling.is_error_if_enforced]
             if self._selected(everywhere):
                 shown.append(self._finding(worded[found.key], everywhere, errors))
-        report = report_of(sorted(shown, key=lambda each: -len(each.extra["affects"])))
-        selected = [each for each in self.modules.values() if each.is_selected]
-        rebuild = self._in_order({name for each in report.findings for name in each.extra["rebuild"]})
+        report = report_of(sorted(shown, key=lambda finding: -len(finding.extra["affects"])))
+        selected = [module for module in self.modules.values() if module.is_selected]
+        rebuild = self._in_order({name for finding in report.findings for name in finding.extra["rebuild"]})
         extra = {
             "modules": list(map(self._row, selected)),
             "rebuild": rebuild,
@@ -61,7 +62,7 @@ class Summary:
             "gpus": list(map(str, self.settings.gpus)),
             **({"partitions": list(self.options.partitions)} if self.options.partitions else {}),
         }
-        return replace(report, checked=sum(self.inspections[each.name].checked for each in selected), extra=extra)
+        return replace(report, checked=sum(self.inspections[module.name].checked for module in selected), extra=extra)
 
     def _in_order(self, names: Collection[str]) -> list[str]:
         """Sorts the modules so that dependencies come first."""
@@ -70,9 +71,9 @@ class Summary:
 
         def visit(name: str) -> None:
             seen.add(name)
-            for each in self.modules[name].dependencies:
-                if each in names and each not in seen:
-                    visit(each)
+            for other in self.modules[name].dependencies:
+                if other in names and other not in seen:
+                    visit(other)
             ordered[name] = None
 
         for name in sorted(names, key=lambda name: (len(self.modules[name].dependencies), name)):
@@ -142,20 +143,20 @@ class Summary:
         for found in errors:
             (module, fault, blame), owner = found, self._owner(found)
             in_its_owner = own.get((owner, os.path.realpath(fault.file)), ())
-            if blame.mend or any(is_the_same(fault, each) for each in in_its_owner):
+            if blame.mend or any(is_the_same(fault, other) for other in in_its_owner):
                 names.add(blame.mend or owner)
             elif owner:
                 broken_users.add(module)
         broken = names | broken_users
-        lowest = {each for each in broken_users if broken.isdisjoint(self.modules[each].dependencies)}
+        lowest = {name for name in broken_users if broken.isdisjoint(self.modules[name].dependencies)}
         return self._in_order(names | lowest)
 
     def _spread(self, origin: str, broken: Collection[str]) -> list[list[str | None]]:
         """Returns [parent, module] for each broken one. The parent is the nearest broken dependency or the origin."""
 
         def nearest(name: str) -> str | None:
-            below = (each for each in self.modules[name].dependencies if each in broken)
-            return max(below, key=lambda each: len(self.modules[each].dependencies), default=origin or None)
+            below = (other for other in self.modules[name].dependencies if other in broken)
+            return max(below, key=lambda other: len(self.modules[other].dependencies), default=origin or None)
 
         return [[nearest(name), name] for name in self._in_order(broken) if name != origin]
 
@@ -181,7 +182,7 @@ class Summary:
         return {
             "name": module.name,
             "status": self._status(module),
-            "codes": sorted({each.code for each in errors}),
+            "codes": sorted({fault.code for fault in errors}),
             "folders": list(module.roots),
             "checked": inspection.checked,
             "file": module.module_file,
@@ -201,4 +202,4 @@ def _would_mend(holder: Module, user: Module, path: str, files: Files) -> bool:
     )
     if not isinstance(root, Loaded) or absent_versions(root):
         return False
-    return all(each.name.startswith(PYTHON_SYMBOL) for each in Binder().unresolved(root))
+    return all(symbol.name.startswith(PYTHON_SYMBOL) for symbol in Binder().unresolved(root))

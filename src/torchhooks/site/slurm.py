@@ -64,7 +64,7 @@ def inspected_by_slurm(
         for number, part in enumerate(parts):
             results = {name: _results(folder, number, len(part)) for name, folder in folders.items()}
             for index, task in enumerate(part):
-                own = {name: each[index] for name, each in results.items()}
+                own = {name: result[index] for name, result in results.items()}
                 yield task, across_partitions(own) if options.partitions else own[""]
 
 
@@ -90,8 +90,8 @@ def _run_arrays(placements: Mapping[str, Sequence[str]], count: int) -> None:
         raise UsageError("--slurm needs sbatch, which is not on PATH")
     with ThreadPoolExecutor(len(placements)) as waiters:
         try:
-            for each in as_completed([waiters.submit(_run_array, *each, count) for each in placements.items()]):
-                each.result()
+            for waiter in as_completed([waiters.submit(_run_array, *pair, count) for pair in placements.items()]):
+                waiter.result()
         except BaseException:
             for folder in placements:
                 subprocess.run(["scancel", f"--name={_job_name(folder)}"], capture_output=True)
@@ -139,7 +139,7 @@ def _audit_shard(folder: str) -> int:
         return 0
     tasks, options = read_whole(f"{folder}/{number}.work")
     if options.confirm:
-        tasks = [each._replace(module=_in_this_job(each.module)) for each in tasks]
+        tasks = [task._replace(module=_in_this_job(task.module)) for task in tasks]
     # This cache goes with the job's directory, so that one node's results never stand for another's.
     results = inspected(tasks, options, Cache(folder), jobs)
     write_whole(f"{folder}/{number}.result", [inspection for _, inspection in results])

@@ -122,7 +122,7 @@ class _Reader:
         def targets_of(kind: int) -> set[int]:
             """Returns the symbols that relocations of this type name. Most files have none, as the low bytes show."""
             tables = [words("I", table) for table in relocations if kind & 0xFF in low_bytes]
-            targets = {target for table in tables for each, target in zip(table[2::6], table[3::6]) if each == kind}
+            targets = {target for table in tables for found, target in zip(table[2::6], table[3::6]) if found == kind}
             if max(targets, default=0) >= len(symbols):
                 raise ElfError("a relocation names a symbol outside the symbol table")
             return targets

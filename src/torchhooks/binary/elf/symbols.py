@@ -70,9 +70,10 @@ class GnuHash(NamedTuple):
 def _passing(bloom: Sequence[int], shift: int, references: Iterable[Reference]) -> list[Reference]:
     mask = len(bloom) - 1
     return [
-        each
-        for each in references
-        if (word := bloom[each.hash >> 6 & mask]) >> (each.hash & 63) & 1 and word >> (each.hash >> shift & 63) & 1
+        reference
+        for reference in references
+        if (word := bloom[reference.hash >> 6 & mask]) >> (reference.hash & 63) & 1
+        and word >> (reference.hash >> shift & 63) & 1
     ]
 
 
@@ -160,18 +161,18 @@ class SymbolTable:
             return
         first, bloom, shift, buckets, chains = self._hashed
         matches, names, numbers, size = self.strings.startswith, self._names, self._version_indexes, len(buckets)
-        for each in _passing(bloom, shift, references):
-            wanted, index = each.hash | 1, buckets[each.hash % size]
+        for reference in _passing(bloom, shift, references):
+            wanted, index = reference.hash | 1, buckets[reference.hash % size]
             if index < first or not index:
                 continue
             while (link := chains[index - first]) | 1 != wanted and not link & 1:
                 index += 1
             if link | 1 != wanted:
                 continue
-            is_plain = each.version is None and not (numbers and numbers[index] & _HIDDEN_VERSION)
+            is_plain = reference.version is None and not (numbers and numbers[index] & _HIDDEN_VERSION)
             is_defined = self._sections[index] and self._info[index] >> 4 != STB_LOCAL
-            if (is_plain and is_defined and matches(each.name + b"\0", names[index])) or self.binds(each):
-                yield each
+            if (is_plain and is_defined and matches(reference.name + b"\0", names[index])) or self.binds(reference):
+                yield reference
 
     def sieve(self) -> Callable[[Sequence[Reference]], bool]:
         """Returns a test of whether this table may define any of the references. It keeps only the Bloom filter."""

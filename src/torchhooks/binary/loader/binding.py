@@ -31,7 +31,8 @@ def _aborts(loaded: Loaded, version: Version, library: Loaded) -> bool:
     if library.file.symbols.is_versioned or not loaded.glibc.aborts_on_unversioned:
         return False
     references = [reference for reference in loaded.file.references if reference.version == version]
-    return any(next((each for each in loaded.scope if each.file.symbols.binds(r)), None) is library for r in references)
+    providers = (next((one for one in loaded.scope if one.file.symbols.binds(need)), None) for need in references)
+    return library in providers
 
 
 class Binder:
@@ -49,7 +50,7 @@ class Binder:
     def _bind(self, loaded: Loaded) -> list[Reference]:
         # Any provider will do, so try the likeliest first.
         direct = [need.file for need in loaded.needs.values() if isinstance(need, Loaded)]
-        scope = list(dict.fromkeys([*direct, *(each.file for each in loaded.scope)]))
+        scope = list(dict.fromkeys([*direct, *(other.file for other in loaded.scope)]))
         providers, pending = self._earlier.get(loaded.file, (None, set()))
         if providers is None or not providers.issubset(scope):
             providers = set()

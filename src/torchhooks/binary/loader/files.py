@@ -56,7 +56,7 @@ class Files:
         """If `beside_the_image` names directories, those and all but the system directories come from this host."""
         self.parse_cache, self._beside = parse_cache or ParseCache(), beside_the_image
         self.root = os.path.realpath(root) if root and os.path.realpath(root) != "/" else None
-        self._removed = [os.path.realpath(each) for each in removed]
+        self._removed = [os.path.realpath(folder) for folder in removed]
         self._by_path: dict[str, ElfFile | Unusable | None] = {}
         self._listings: dict[str, frozenset[str] | None] = {}
 
@@ -117,7 +117,7 @@ class Files:
         return file if isinstance(file, ElfFile) else None
 
     def _is_removed(self, path: str) -> bool:
-        return any(is_within(os.path.realpath(path), each) for each in self._removed)
+        return any(is_within(os.path.realpath(path), folder) for folder in self._removed)
 
     def _read(self, path: str) -> ElfFile | Unusable | None:
         if self._removed and self._is_removed(path):

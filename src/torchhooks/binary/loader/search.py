@@ -130,7 +130,7 @@ class Search:
     def _with_subfolders(self, folder: str) -> list[str]:
         if folder not in self._variants:
             names = self.files.names(folder) or ()
-            present = [f"{folder}/{each}" for each in self.glibc.subfolders if each.partition("/")[0] in names]
+            present = [f"{folder}/{name}" for name in self.glibc.subfolders if name.partition("/")[0] in names]
             self._variants[folder] = [*present, folder]
         return self._variants[folder]
 

@@ -62,6 +62,6 @@ def _requests(process: Process) -> Iterator[tuple[Loaded, bool]]:
             if tls.initial_exec or tls.descriptors:
                 yield loaded, tls.initial_exec
             for reference in tls.initial_exec_imports:
-                owner = next((each for each in loaded.scope if each.file.symbols.binds(reference)), None)
+                owner = next((other for other in loaded.scope if other.file.symbols.binds(reference)), None)
                 if owner:
                     yield owner, True

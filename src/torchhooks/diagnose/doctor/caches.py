@@ -42,7 +42,7 @@ def stand_ins(caches: Mapping[str, str]) -> Iterator[dict[str, str]]:
     with ExitStack() as folders:
         chosen = dict(caches)
         for name, path in caches.items():
-            nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.lexists(each))
+            nearest = next(folder for folder in (Path(path), *Path(path).parents) if os.path.lexists(folder))
             with suppress(OSError):
                 chosen[name] = folders.enter_context(tempfile.TemporaryDirectory(prefix=".torchhooks-", dir=nearest))
         yield chosen
@@ -55,7 +55,7 @@ def stale_locks(environment: Mapping[str, str], torch: str) -> Iterator[Fault]:
     if not locks or "FileBaton(" not in read_text(f"{torch}/utils/cpp_extension.py"):
         return
     held = set(map(os.path.realpath, _open_files()))
-    for path in (each for each in locks if os.path.realpath(each) not in held):
+    for path in (lock for lock in locks if os.path.realpath(lock) not in held):
         with suppress(OSError):  # its build has just ended
             facts = {"name": Path(path).parent.name, "since": time.ctime(os.path.getmtime(path))}
             yield Fault("run-time-compiler", StaleLock(path), file=path, facts=facts, grade=Grade.SEEN)

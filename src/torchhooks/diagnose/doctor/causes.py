@@ -62,7 +62,8 @@ def from_the_message(text: str, settings: Settings, environment: Mapping[str, st
 def _not_installed(name: str, python: Python, environment: Mapping[str, str]) -> Fault:
     user_base = environment.get("PYTHONUSERBASE") or f"{environment.get('HOME', '')}/.local"
     prefixes = [user_base, *entries(environment, "EBPYTHONPREFIXES")]
-    copies = [path for each in prefixes for path in glob.glob(f"{glob.escape(each)}/lib/python*/site-packages/{name}")]
+    globs = [f"{glob.escape(prefix)}/lib/python*/site-packages/{name}" for prefix in prefixes]
+    copies = [path for pattern in globs for path in glob.glob(pattern)]
     version = re.search(r"/python([\d.]+)/site-packages/\w+$", copies[0]) if copies else None
     is_for_another = bool(version and not python.version.startswith(f"{version[1]}."))
     facts = {"python": python.version, "copies": copies, "theirs": version[1] if version else ""}

@@ -32,7 +32,7 @@ def working_change(trial: Trial, origins: Origins, seconds: float) -> Remedy | N
     """Returns the first change to the shell that really makes the import work."""
     for remedy, changed, environment in chain(_restored_modules(trial, origins, seconds), _changes(trial, origins)):
         ((_, outcomes),) = Runner(environment, (), seconds).run([changed])
-        if outcomes and all(each.worked for each in outcomes.values()):
+        if outcomes and all(outcome.worked for outcome in outcomes.values()):
             return remedy
     return None
 
@@ -73,7 +73,7 @@ class Cures:
         own = list(dict.fromkeys(self._for_a_user(remedy, fault.file) for remedy in fault.remedies))
         in_user_site = [path for path in (fault.file, *involved) if self.origins.of(path).kind == "user-site"]
         owners = filter(None, map(self.distributions.owning_package, in_user_site))
-        ignoring = IgnoreUserSite(self.origins.python.user_site, tuple(dict.fromkeys(each.name for each in owners)))
+        ignoring = IgnoreUserSite(self.origins.python.user_site, tuple(dict.fromkeys(owner.name for owner in owners)))
         if isinstance(tried, IgnoreUserSite):
             tried = ignoring
         elif in_user_site:

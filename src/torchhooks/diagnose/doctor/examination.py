@@ -60,12 +60,12 @@ def examine(names: Sequence[str], command: str | None, environment: Mapping[str,
 
 def extensions_of(python: Python, environment: Mapping[str, str], settings: Settings) -> tuple[list[str], list[Fault]]:
     """Returns the packages whose files link torch (their metadata often omits it), and faults for unreadable files."""
-    folders = [each for each in python.path if each.endswith("-packages") and os.path.isdir(each)]
+    folders = [folder for folder in python.path if folder.endswith("-packages") and os.path.isdir(folder)]
     faults, installation, _ = find_faults(Request(folders, environment, settings, only=lambda _: False))
     files = [
         CheckedFile(path, Subject(path, file), ()) for path, file in installation.present.items() if links_torch(file)
     ]
-    names = {each.target.name for each in Planner(installation, ()).candidates(files, ())}
+    names = {candidate.target.name for candidate in Planner(installation, ()).candidates(files, ())}
     return sorted(names - {"", "torch"}), [fault for fault in faults if fault.is_unchecked]
 
 
@@ -84,8 +84,8 @@ class Examination:
     def report(self, names: Sequence[str], first: str = "", earlier: Sequence[Fault] = ()) -> Report:
         """Tries to import each name. `first` is imported before each of them, as their users would do."""
         here = (os.getcwd(),) if os.getcwd() in self.python.path else ()
-        steps = {each: tuple(dict.fromkeys([first or each, each])) for each in names}
-        trials = {Trial(self.python.command, here, steps[each], directory=os.getcwd()): each for each in names}
+        steps = {name: tuple(dict.fromkeys([first or name, name])) for name in names}
+        trials = {Trial(self.python.command, here, steps[name], directory=os.getcwd()): name for name in names}
         runner = Runner(self.environment, (), self.settings.trial_seconds)
         results = dict(runner.run(list(trials)))
         last = {trial: list(outcomes.values())[-1] for trial in trials if (outcomes := results[trial])}
@@ -137,8 +137,10 @@ class Examination:
 
     def _faults_beyond_the_import(self, place: str, outcome: Outcome) -> Iterator[Fault]:
         """Yields the faults that a working import cannot show, such as a cuDNN that fails at the first convolution."""
-        tried = [each.name for each in outcome.openings if each.step == outcome.step and os.path.isfile(each.name)]
-        swallowed = [path for path in tried if os.path.isabs(path) and not outcome.has_loaded(path)]
+        tried = [opening.name for opening in outcome.openings if opening.step == outcome.step]
+        swallowed = [
+            path for path in filter(os.path.isfile, tried) if os.path.isabs(path) and not outcome.has_loaded(path)
+        ]
         paths = list(filter(os.path.exists, [place, *(path for path in swallowed if not is_within(path, place))]))
         gpus = self.settings.gpus or self._visible
         request = Request(paths, self.environment, self.settings, self.python.command, gpus=gpus)

@@ -185,5 +185,5 @@ class Reading:
             self.failure = ended
         if is_inner and ended.is_wrapped:
             self._current.is_wrapped = True
-            self._current.markers = [each for each in ended.markers if not each.is_tool_failure]
+            self._current.markers = [marker for marker in ended.markers if not marker.is_tool_failure]
             self._current.has_opened = ended.has_opened and self.failure is not ended

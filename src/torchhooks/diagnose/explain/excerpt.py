@@ -15,16 +15,16 @@ _TELLING = re.compile(r"(?i)error|fail|fatal|cannot|could not|unable|denied|inva
 
 
 def _fields(markers: Iterable[Hit]) -> Iterator[dict[str, str]]:
-    return ({**each.fields, **each.row.more_fields(each.line, also_before=False)} for each in markers)
+    return ({**marker.fields, **marker.row.more_fields(marker.line, also_before=False)} for marker in markers)
 
 
 def step_and_command(attempt: Attempt) -> tuple[str, str]:
     """Returns the failed steps, outermost first, and the innermost command."""
-    tools = list(_fields(each for each in attempt.markers if each.is_tool_failure))
-    wrappers = list(_fields(each for each in attempt.markers if not each.is_tool_failure))
+    tools = list(_fields(marker for marker in attempt.markers if marker.is_tool_failure))
+    wrappers = list(_fields(marker for marker in attempt.markers if not marker.is_tool_failure))
 
     def first(name: str, among: list[dict[str, str]]) -> str:
-        return next((each[name].replace("\n", " ") for each in among if name in each), "")
+        return next((fields[name].replace("\n", " ") for fields in among if name in fields), "")
 
     steps = dict.fromkeys([attempt.step or first("step", wrappers), first("step", tools)])
     return ", ".join(filter(None, steps)), first("command", tools) or attempt.command or first("command", wrappers)
@@ -32,12 +32,12 @@ def step_and_command(attempt: Attempt) -> tuple[str, str]:
 
 def other_logs(markers: Sequence[Hit]) -> list[str]:
     """Returns the log files that the markers name, rejoining the long paths that EasyBuild's console wraps."""
-    return list(dict.fromkeys(each["log"].replace("\n", "") for each in _fields(markers) if "log" in each))
+    return list(dict.fromkeys(fields["log"].replace("\n", "") for fields in _fields(markers) if "log" in fields))
 
 
 def excerpt(attempt: Attempt) -> list[str]:
     """Returns the lines of output that look like errors, from around the innermost marker that has any."""
-    ordered = sorted(attempt.markers, key=lambda each: not each.is_tool_failure)
+    ordered = sorted(attempt.markers, key=lambda marker: not marker.is_tool_failure)
     return next(filter(None, map(_lines_of, ordered)), [])
 
 

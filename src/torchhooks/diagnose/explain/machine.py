@@ -45,20 +45,20 @@ class Machine:
 
     def find(self, kind: str, name: str) -> list[Found]:
         """Searches the environment's prefixes and the `nvidia` wheels, and then the modules that are not loaded."""
-        folders = dict.fromkeys(each for prefix in self._prefixes() for each in _holding(prefix, kind, name))
-        found = [Found(each, module_of(f"{each}/{name}", self.environment)) for each in folders]
+        folders = dict.fromkeys(folder for prefix in self._prefixes() for folder in _holding(prefix, kind, name))
+        found = [Found(folder, module_of(f"{folder}/{name}", self.environment)) for folder in folders]
         return (found or list(self._in_other_modules(kind, name)))[:_MOST_FOUND]
 
     def _prefixes(self) -> list[str]:
         environment = self.environment
-        named = [each for name in environment if _NAMES_A_PREFIX.fullmatch(name) for each in entries(environment, name)]
+        named = [path for name in environment if _NAMES_A_PREFIX.fullmatch(name) for path in entries(environment, name)]
         searched = [*entries(environment, "PATH"), *entries(environment, "LD_LIBRARY_PATH")]
         above = [os.path.dirname(folder.rstrip("/")) for folder in searched]
-        pythons = [found[1] for each in self.mentioned if (found := re.match(r"(.*)/lib(64)?/python", each))]
-        prefixes = [each for each in dict.fromkeys([*pythons, *named, *above]) if os.path.isabs(each)]
+        pythons = [found[1] for path in self.mentioned if (found := re.match(r"(.*)/lib(64)?/python", path))]
+        prefixes = [path for path in dict.fromkeys([*pythons, *named, *above]) if os.path.isabs(path)]
         wheels = [path for prefix in prefixes for path in glob.glob(f"{glob.escape(prefix)}/{_NVIDIA_WHEELS}")]
-        unique = {os.path.realpath(each): each for each in reversed([*prefixes, *wheels])}
-        return [each for real, each in reversed(unique.items()) if real not in _SYSTEM]
+        unique = {os.path.realpath(path): path for path in reversed([*prefixes, *wheels])}
+        return [path for real, path in reversed(unique.items()) if real not in _SYSTEM]
 
     def _in_other_modules(self, kind: str, name: str) -> Iterator[Found]:
         deadline, loaded = time.monotonic() + _SECONDS_FOR_MODULES, entries(self.environment, "LOADEDMODULES")
@@ -67,8 +67,8 @@ class Machine:
                 if time.monotonic() > deadline:
                     return
                 paths = dict.fromkeys(_PATH.findall(read_text(file)))
-                prefixes = [re.sub(r"/(bin|lib|lib64|include)/?$", "", each) or "/" for each in paths]
-                folders = (one for each in prefixes if each not in _SYSTEM for one in _holding(each, kind, name))
+                prefixes = [re.sub(r"/(bin|lib|lib64|include)/?$", "", path) or "/" for path in paths]
+                folders = (one for prefix in prefixes if prefix not in _SYSTEM for one in _holding(prefix, kind, name))
                 if folder := next(folders, ""):
                     yield Found(folder, module, module in loaded)
 
@@ -85,9 +85,9 @@ class Machine:
         if name == "compilers":
             return "; ".join(self._compilers())
         if name == "nvcc":
-            homes = [os.path.dirname(each.folder) for each in self.find("command", "nvcc") if each.is_loaded]
-            modules = [each.module for each in self.find("command", "nvcc") if not each.is_loaded] if not homes else []
-            return f"nvcc is in {', '.join(homes or modules)}" if homes or modules else ""
+            found = self.find("command", "nvcc")
+            homes = [os.path.dirname(place.folder) for place in found if place.is_loaded]
+            return f"nvcc is in {', '.join(homes or [place.module for place in found])}" if found else ""
         if name == "interfaces":
             return f"this node has {', '.join(name for _, name in socket.if_nameindex())}"
         if name == "locked_memory":
@@ -118,5 +118,5 @@ def machine_of(text: str, environment: Mapping[str, str], is_certain: bool) -> M
     """Returns this machine if the log is known to be of it, or names files of its own that exist here."""
     paths = list(dict.fromkeys(_PATH.findall(text)))[-200:]
     common = ("/usr/", "/lib", "/bin/", "/dev/", "/proc/", "/etc/", "/sys/", "/sbin/")
-    here = [each for each in paths if not each.startswith(common) and each.count("/") > 2 and os.path.exists(each)]
+    here = [path for path in paths if not path.startswith(common) and path.count("/") > 2 and os.path.exists(path)]
     return Machine(environment, here) if is_certain or here else None

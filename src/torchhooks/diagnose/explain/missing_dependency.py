@@ -27,7 +27,7 @@ def words_for_lack(kind: str, fields: Mapping[str, Any], machine: Machine | None
     listed = name.removeprefix("lib").partition(".so")[0] if kind == "soname" else name
     rows = table("providers")["provider"]
     provider: Mapping[str, Any] = next(
-        (row for row in rows if any(fnmatchcase(listed, each) for each in row.get(_LISTS[kind], ()))), {}
+        (row for row in rows if any(fnmatchcase(listed, glob) for glob in row.get(_LISTS[kind], ()))), {}
     )
     words: Words = {}
     if kind == "soname" and provider:
@@ -81,7 +81,7 @@ def _from_the_machine(kind: str, asked: str, name: str, provider: Mapping[str, A
         found = [place for place in found if not (place.is_loaded and machine.has_on(_VARIABLES[kind], place.folder))]
     if not found:
         return {}
-    others = ", ".join(each.module or each.folder for each in found[1:])
+    others = ", ".join(place.module or place.folder for place in found[1:])
     return {**_SETTLED, "fix": _fix_for(found[0], kind, file, own), "also": others and f"{file} is also in {others}"}
 
 

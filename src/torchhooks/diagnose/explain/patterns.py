@@ -85,7 +85,7 @@ class Patterns:
         listed += [keys for name in data["files"] for keys in table(f"logs/{name}")["pattern"]]
         self.rows = sorted((Row(keys, tries_every_line) for keys in listed), key=lambda row: row.rank)
         self.markers, self.clues = [Row(keys) for keys in data["marker"]], [Row(keys) for keys in data["clue"]]
-        self._blocks = [(re.compile(each["start"]), re.compile(each["until"])) for each in data["block"]]
+        self._blocks = [(re.compile(block["start"]), re.compile(block["until"])) for block in data["block"]]
         self._harmless, self._warning = re.compile(data["harmless"]), re.compile(data["python_warning"])
 
     def marker(self, line: Line) -> Hit | None:

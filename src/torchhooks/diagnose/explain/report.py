@@ -28,7 +28,7 @@ def explain(stream: BinaryIO, settings: Settings, baseline: Results | None = Non
             faults.append(not_checked("unrecognised", shows=line))
         else:
             notes.insert(0, "torchhooks recognises no failure in this log, which ends as a healthy one does")
-    if baseline and not any(each.code == "test-failure" for each in faults):
+    if baseline and not any(fault.code == "test-failure" for fault in faults):
         notes += [f"{label}: {text}" for label, text in Triage(reading.tests.results(), baseline).rows() if text]
     return _report(faults, notes)
 

@@ -155,7 +155,7 @@ def _anchors_in(block: bytes, anchors: Sequence[bytes]) -> Sequence[bytes]:
     if 0 in block or not libc():
         return anchors
     strstr, words = libc().strstr, b" ".join(_words(block))  # a log repeats few words, so this is far shorter
-    return [each for each in anchors if all(strstr(words, word) for word in _words(each)) and strstr(block, each)]
+    return [text for text in anchors if all(strstr(words, word) for word in _words(text)) and strstr(block, text)]
 
 
 def _words(text: bytes) -> set[bytes]:

@@ -22,7 +22,7 @@ class SymbolJudge:
         self.hit, self.symbols, self.families, self.clues = hit, symbols, families, clues
         self.at_link_time = "symbol" in hit.fields
         beside = re.findall(r"lib[\w-]+\.so", hit.line.bare)
-        self.family = next(filter(None, (families.of_symbol(each, beside) for each in symbols)), None)
+        self.family = next(filter(None, (families.of_symbol(symbol, beside) for symbol in symbols)), None)
         self.fields = {**hit.fields, "first": symbols[0], "family": self.family.name if self.family else ""}
 
     def verdict(self) -> str:

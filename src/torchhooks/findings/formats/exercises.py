@@ -13,7 +13,7 @@ def render_verification(report: Report, colour: bool = False) -> str:
     rows, ranks = report.extra.get("exercises", []), report.extra.get("ranks", [])
     about = [f"{name}: {value}" for name, value in report.extra.get("stack", {}).items() if value]
     if ranks:
-        about = [f"{count(len(ranks), 'rank')} on {count(len({each['host'] for each in ranks}), 'host')}"]
+        about = [f"{count(len(ranks), 'rank')} on {count(len({rank['host'] for rank in ranks}), 'host')}"]
     names: dict[tuple[str, str, str], list[str]] = {}
     for status in _STATUSES:
         for row in (row for row in rows if row["status"] == status):

@@ -21,10 +21,10 @@ def render_junit(report: Report) -> str:
     for module in report.extra["modules"]:
         name = module["name"]
         for partition, status in module.get("partitions", {"": module["status"]}).items():
-            own = [each for each in causes.get(name, []) if partition in each[0].extra.get("partitions", [""])]
+            own = [cause for cause in causes.get(name, []) if partition in cause[0].extra.get("partitions", [""])]
             case = SubElement(suite, "testcase", classname=plain(f"modules.{partition}".rstrip(".")), name=plain(name))
             if status != "ok":
-                is_new = any(name in each.extra.get("newly_affects", [name]) for each, _ in own)
+                is_new = any(name in finding.extra.get("newly_affects", [name]) for finding, _ in own)
                 message = plain(own[0][0].summary) if own else f"{status}, and waived"
                 result = SubElement(case, _TAGS[status] if is_new else "skipped", message=message)
                 result.text = "\n\n".join(text for _, text in own)

@@ -14,10 +14,10 @@ _STATUSES = ("ok", "broken", "unloadable", "unchecked", "skipped")
 def render_site(report: Report, colour: bool = False) -> str:
     """Renders the report. With a baseline, only the new findings are shown."""
     has_baseline = "mended" in report.extra
-    shown = [_as_new(each) for each in report.findings if each.extra["new"]] if has_baseline else report.findings
+    shown = [_as_new(one) for one in report.findings if one.extra["new"]] if has_baseline else report.findings
     paragraphs = render_report(replace(report, findings=shown), colour)
     if has_baseline:
-        known = sum(bool(each.extra["affects"]) for each in report.findings) - len(shown)
+        known = sum(bool(finding.extra["affects"]) for finding in report.findings) - len(shown)
         mended = plain(abridged(report.extra["mended"], _MOST_NAMED)) or "nothing"
         paragraphs.append(f"Since the baseline: {count(len(shown), 'new cause')}, {known} as before\nMended: {mended}")
         if report.extra["gone"]:
@@ -44,6 +44,6 @@ def _as_new(finding: Finding) -> Finding:
 
 
 def headline(report: Report) -> str:
-    statuses = Counter(each["status"] for each in report.extra["modules"])
+    statuses = Counter(row["status"] for row in report.extra["modules"])
     numbers = [f"{statuses[status]} {status}" for status in _STATUSES if statuses[status]]
     return f"{count(len(report.extra['modules']), 'module')}: {', '.join(numbers)}"

@@ -113,9 +113,9 @@ def _coverage(containers: Sequence[Container], gpus: Sequence[Capability], toolk
 def driver_needs(path: str) -> tuple[str, bool]:
     """Returns the major CUDA release that made a file's device code, if that shows, and whether it has zstd code."""
     with Source(path) as source:
-        containers = [each for each in read_containers(source) if each.images]
+        containers = [container for container in read_containers(source) if container.images]
         toolkit = toolkit_of(source, min(containers, key=_size)) if containers else None
-    images = [image for each in containers for image in each.images]
+    images = [image for container in containers for image in container.images]
     isa = max((image.version for image in images if image.kind == "ptx"), default=(0, 0))
     major = str(toolkit[0]) if toolkit else ptx_floor(isa)[0].partition(".")[0]
     return major, any(image.codec == "zstd" for image in images)

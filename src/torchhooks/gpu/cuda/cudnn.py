@@ -43,4 +43,4 @@ def was_replaced(files: Files, distributions: Distributions, path: str) -> bool:
 
 def _wheel_of(distributions: Distributions, real: str) -> Distribution | None:
     wheels = distributions.in_folder(real.partition("/nvidia/cudnn/")[0])
-    return next((each for each in wheels if each.name.startswith("nvidia_cudnn") and each.installed(real)), None)
+    return next((wheel for wheel in wheels if wheel.name.startswith("nvidia_cudnn") and wheel.installed(real)), None)

@@ -105,7 +105,7 @@ class Toolkit:
 
 def find_toolkit(environment: Mapping[str, str], home: str | None = None) -> Toolkit | None:
     """Finds nvcc where torch would look. `home` is the CUDA dependency's prefix, which rules out nvcc on PATH."""
-    homes = [each for each in (environment.get("CUDA_HOME"), home, environment.get("CUDA_PATH")) if each]
+    homes = [folder for folder in (environment.get("CUDA_HOME"), home, environment.get("CUDA_PATH")) if folder]
     for folder in homes:
         if toolkit := _ask_nvcc(f"{folder}/bin/nvcc", folder):
             return toolkit

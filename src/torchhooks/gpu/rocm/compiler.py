@@ -17,14 +17,14 @@ _TOPOLOGY = "/sys/class/kfd/kfd/topology/nodes"
 
 def find_compiler(environment: Mapping[str, str], home: str | None) -> str | None:
     homes = [home, *map(environment.get, ("ROCM_HOME", "ROCM_PATH", "HIP_PATH"))]
-    folders = [*(f"{each}/bin" for each in homes if each), environment.get("PATH", ""), "/opt/rocm/bin"]
+    folders = [*(f"{folder}/bin" for folder in homes if folder), environment.get("PATH", ""), "/opt/rocm/bin"]
     names = filter(None, [environment.get("HIPCXX"), "hipcc", "amdclang++"])
     return next(filter(None, (shutil.which(name, path=":".join(folders)) for name in names)), None)
 
 
 def refusal(compiler: str, targets: Sequence[AmdTarget], environment: Mapping[str, str]) -> str:
     """Returns the compiler's errors about these targets. Failures for any other reason are ignored."""
-    command = [compiler, *(f"--offload-arch={each}" for each in targets), "-###", "-x", "hip", "-c", os.devnull]
+    command = [compiler, *(f"--offload-arch={target}" for target in targets), "-###", "-x", "hip", "-c", os.devnull]
     said = output_of(command, {**environment, "HIP_PLATFORM": "amd"})
     return "; ".join(dict.fromkeys(re.findall(r"error: (invalid (?:target ID|offload arch)[^;(\n]*[^;(\s])", said)))
 

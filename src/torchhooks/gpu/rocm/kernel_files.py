@@ -21,7 +21,7 @@ def kernel_files(files: Files, path: str, environment: Mapping[str, str], site: 
         return
     for folder in _folders(files, path, name, environment.get(row["variable"])):
         if found := _targets_in(files, folder):
-            lacking = tuple(gpu for gpu in gpus if not any(each.runs_on(gpu) for each in found))
+            lacking = tuple(gpu for gpu in gpus if not any(target.runs_on(gpu) for target in found))
             yield KernelFiles(folder, lacking, tuple(sorted(map(str, found))), row["required"], TERMS)
             return
 
@@ -32,7 +32,7 @@ def _folders(files: Files, path: str, name: str, stated: str | None) -> Iterator
         return
     for home in dict.fromkeys([os.path.dirname(path), os.path.dirname(files.real(path))]):
         versions = sorted(files.names(f"{home}/{name}") or (), reverse=True)
-        yield from (f"{home}/{name}/library", *(f"{home}/{name}/{each}/library" for each in versions))
+        yield from (f"{home}/{name}/library", *(f"{home}/{name}/{version}/library" for version in versions))
 
 
 def _targets_in(files: Files, folder: str) -> set[AmdTarget]:
@@ -40,5 +40,5 @@ def _targets_in(files: Files, folder: str) -> set[AmdTarget]:
     names: list[str] = []
     for name in files.names(folder) or ():
         names += (files.names(f"{folder}/{name}") or ()) if name.startswith("gfx") else [name]
-    indexes = [each for each in names if each.startswith("TensileLibrary_lazy_")]
-    return {target for each in indexes or names if (target := target_in(each.replace("-xnack", ":xnack")))}
+    indexes = [name for name in names if name.startswith("TensileLibrary_lazy_")]
+    return {target for name in indexes or names if (target := target_in(name.replace("-xnack", ":xnack")))}

@@ -63,7 +63,7 @@ def as_one_list(gpus: Sequence[AmdTarget]) -> list[AmdTarget]:
     """Drops a feature unless all of a processor's targets state it, as Clang requires. Such code runs either way."""
 
     def agreed(gpu: AmdTarget) -> AmdTarget:
-        alike = [each for each in gpus if each.processor == gpu.processor]
+        alike = [other for other in gpus if other.processor == gpu.processor]
         sramecc, xnack = all(other.sramecc for other in alike), all(other.xnack for other in alike)
         return AmdTarget(gpu.processor, gpu.sramecc if sramecc else "", gpu.xnack if xnack else "")
 

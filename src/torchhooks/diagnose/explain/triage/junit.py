@@ -29,7 +29,7 @@ def read_reports(folder: str) -> Results:
                 is_a_class = owner != os.path.basename(own)  # pytest names the file, for a test outside any class
                 name = TestName(own, "::".join(filter(None, [owner if is_a_class else "", case.get("name")])))
                 seen.add(hash((variant, name)))
-                if (trouble := next((each for each in case if each.tag in ("failure", "error")), None)) is not None:
+                if (trouble := next((child for child in case if child.tag in ("failure", "error")), None)) is not None:
                     failed[variant, name] = _message(trouble)
                 elif case.find("skipped") is None:
                     passed.add(hash((variant, name)))

@@ -106,12 +106,12 @@ class LoggedTests:
         results.folder = folder if name else ""
         if name and os.path.isfile(self._junit_file):
             reported = read_reports(f"{folder}/test-reports")
-            results.failed = {each: why for each, why in results.failed.items() if each not in reported.flaky}
+            results.failed = {test: why for test, why in results.failed.items() if test not in reported.flaky}
             results.failed.update(reported.failed)
             results.flaky |= reported.flaky
             results.total, results.reports = results.total or reported.total, reported.reports
         results.flaky -= {*results.failed, *results.crashed}
-        known = {each.suite for each in results.failures}
+        known = {test.suite for test in results.failures}
         for suite, why in self._failed_suites.items():
             if suite not in known:
                 results.crashed[TestName(suite)] = f"not counted: {why}" if why else "not counted"

@@ -31,5 +31,5 @@ class Results:
     def failures(self) -> set[TestName]:
         """All that failed for good. A suite stands for its tests where only their number is known."""
         named = {*self.failed, *self.crashed}
-        suites = {each.suite for each in named}
+        suites = {test.suite for test in named}
         return named | {TestName(suite) for suite in self.counted if suite not in suites}

@@ -94,7 +94,7 @@ def _compared(now: set[TestName], before: set[TestName]) -> dict[str, set[TestNa
     """Where one run names only a suite, that suite's tests in the other run count as the same."""
 
     def among(name: TestName, others: set[TestName]) -> bool:
-        is_by_suite = not name.case and any(each.suite == name.suite for each in others)
+        is_by_suite = not name.case and any(other.suite == name.suite for other in others)
         return name in others or TestName(name.suite) in others or is_by_suite
 
     same = {name for name in now if among(name, before)}

@@ -23,9 +23,9 @@ _SHOWN_AS_LISTS = ("breaks", "in", "rebuild")
 def _lasting_names(findings: Sequence[Finding]) -> Iterator[str]:
     """Yields names for the address bar, which stay the same from night to night while the cause does."""
     seen = Counter[str]()
-    for each in findings:
-        kind = each.code if each.extra["affects"] else f"{each.severity}-{each.code}"
-        where = each.extra["origin"] or next(iter(each.extra.get("libraries", ())), "site")
+    for finding in findings:
+        kind = finding.code if finding.extra["affects"] else f"{finding.severity}-{finding.code}"
+        where = finding.extra["origin"] or next(iter(finding.extra.get("libraries", ())), "site")
         name = re.sub(r"[^\w.+-]", "-", f"{kind}-{where}")
         seen[name] += 1
         yield name if seen[name] == 1 else f"{name}~{seen[name]}"
@@ -42,10 +42,10 @@ def render_page(report: Report) -> str:
 
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=as_text)
     script, findings = (_HOME / "page.js").read_text(), report.worst_first()
-    symbols = demangle(name for each in findings for name in each.symbols[:_MOST_SYMBOLS])
+    symbols = demangle(name for finding in findings for name in finding.symbols[:_MOST_SYMBOLS])
     templates.filters.update(abridged=abridged, counted=count, demangled=symbols.__getitem__)
-    causes = [each for each in findings if each.extra["affects"]]
-    others = [each for each in findings if not each.extra["affects"]]
+    causes = [finding for finding in findings if finding.extra["affects"]]
+    others = [finding for finding in findings if not finding.extra["affects"]]
     named = dict(zip(_lasting_names([*causes, *others]), [*causes, *others]))
     by_module: dict[str, list[str]] = {}
     for name, finding in named.items():
@@ -54,11 +54,11 @@ def render_page(report: Report) -> str:
     page = templates.from_string((_HOME / "page.html").read_text("utf-8")).render(
         report=report,
         headline=headline(report),
-        statuses=Counter(each["status"] for each in report.extra["modules"]),
-        modules=sorted(report.extra["modules"], key=lambda each: _STATUS_ORDER[each["status"]]),
+        statuses=Counter(row["status"] for row in report.extra["modules"]),
+        modules=sorted(report.extra["modules"], key=lambda row: _STATUS_ORDER[row["status"]]),
         named=named,
-        causes={name: each for name, each in named.items() if each.extra["affects"]},
-        others={name: each for name, each in named.items() if not each.extra["affects"]},
+        causes={name: finding for name, finding in named.items() if finding.extra["affects"]},
+        others={name: finding for name, finding in named.items() if not finding.extra["affects"]},
         by_module=by_module,
         shown_as_lists=_SHOWN_AS_LISTS,
         most_symbols=_MOST_SYMBOLS,

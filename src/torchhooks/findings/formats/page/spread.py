@@ -41,7 +41,7 @@ def draw(finding: Finding) -> Picture:
 
     def place(name: str | None, node: Node, depth: int) -> None:
         x, y, hidden = node.x + node.width + _GAP, node.y, 0
-        for index, child in enumerate(sorted(children.get(name, ()), key=lambda each: -sizes[each])):
+        for index, child in enumerate(sorted(children.get(name, ()), key=lambda other: -sizes[other])):
             if index >= _MOST_CHILDREN or len(nodes) >= _MOST_NODES or depth >= _DEEPEST:
                 hidden += sizes[child]
                 continue
@@ -52,4 +52,4 @@ def draw(finding: Finding) -> Picture:
             nodes.append(Node(f"{hidden} more", "more", x, y, node))
 
     place(origin, nodes[0], 1)
-    return Picture(nodes, max(each.x + each.width for each in nodes) + 1, nodes[-1].y + HEIGHT + 1)
+    return Picture(nodes, max(node.x + node.width for node in nodes) + 1, nodes[-1].y + HEIGHT + 1)
