@@ -31,12 +31,12 @@ class Cures:
 
 def with_expectations(request: Request, compilations: Sequence[Compilation]) -> Request:
     """Tells the audit of the files that these compilations installed what it should find."""
-    with_kernels = [each for each in compilations if each.expected_device_sources]
-    sources = {each.build.source for each in compilations if each.build.device_sources}
+    with_kernels = [compilation for compilation in compilations if compilation.expected_device_sources]
+    sources = {compilation.build.source for compilation in compilations if compilation.build.device_sources}
     return replace(
         request,
-        device_sources=[path for each in with_kernels for path in each.expected_device_sources],
-        may_skip_kernels=all(each.may_skip_kernels for each in with_kernels),
+        device_sources=[path for compilation in with_kernels for path in compilation.expected_device_sources],
+        may_skip_kernels=all(compilation.may_skip_kernels for compilation in with_kernels),
         source=sources.pop() if len(sources) == 1 else None,
     )
 
@@ -67,7 +67,7 @@ class Compilation:
         self.variables.update(self.session.variables)
 
     def _judge(self, faults: Sequence[Fault]) -> None:
-        """Also notes the GPUs that a waiver or the package's design leaves out, so that the audit agrees."""
+        """Judges the faults, and notes the GPUs that are left out on purpose, so that the audit does not miss them."""
         for ruling in waive(faults, self.settings.policy)[0]:
             if ruling.waiver or isinstance(ruling.fault.cause, GpusLeftOut):
                 self.left_out += ruling.fault.facts.get("unserved", ())

@@ -23,7 +23,7 @@ NO_LIST = (NoGpuNamed, NoAmdGpuNamed)
 def after_rehearsal(
     pending: Sequence[Fault], lines: Sequence[NvccLine], toolkit: Release | None, names_amd_gpus: bool
 ) -> list[Fault]:
-    """Returns the faults that stand although torch has made the commands, and so has accepted any list."""
+    """Returns the faults that still hold after a dry run of setup.py, which showed that torch accepts the list."""
 
     def stands(fault: Fault) -> bool:
         if isinstance(fault.cause, NoAmdGpuNamed):
@@ -36,17 +36,17 @@ def after_rehearsal(
 
 
 def before_command(pending: Sequence[Fault], words: Sequence[str], toolkit: Release | None) -> list[Fault]:
-    """Returns the faults that stand for a compiler that a build script starts by itself."""
+    """Returns the faults that still hold for a compiler that a build script starts by itself."""
     line = read_line(words, ".", os.environ)
     names_amd_gpus = any("--offload-arch" in word for word in words)
-    without_a_list = [each for each in pending if isinstance(each.cause, NoGpuNamed) and line and not line.codes]
+    without_a_list = [fault for fault in pending if isinstance(fault.cause, NoGpuNamed) and line and not line.codes]
     return without_a_list + after_rehearsal(pending, [line] if line else [], toolkit, names_amd_gpus)
 
 
 def after_configuring(
     pending: Sequence[Fault], project: Project, lines: Sequence[NvccLine], toolkit: Release | None
 ) -> list[Fault]:
-    """Returns the faults that stand for a CMake project whose nvcc commands are `lines`."""
+    """Returns the faults that still hold for a CMake project whose nvcc commands are `lines`."""
     cache = read_text(f"{project.build}/CMakeCache.txt", LARGEST)
     uses_hip = "hipcc" in cache or glob.glob(f"{glob.escape(project.build)}/CMakeFiles/*/CMakeHIPCompiler.cmake")
     lists = "|".join([*table("cuda")["list_variables"], *table("rocm")["other_lists"], r"\w*(?:ARCH|CAPABILIT)\w*"])

@@ -45,6 +45,11 @@ class Build:
         return normal_name(self.name) == "torch"
 
     @property
+    def is_recipe_of_torch(self) -> bool:
+        """Whether this surely compiles torch. A command that `run` is given in torch's source tree may not."""
+        return self.is_torch and self.tool != "shell"
+
+    @property
     def device_sources(self) -> Sequence[str]:
         return self.survey.device_sources
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ..findings.fault import Fault
 from ..gpu.interface import Gpu
+from .description import Build
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,16 @@ class GpuPlan:
     @property
     def pending(self) -> list[Fault]:
         """The faults that stop the build when it is about to run the GPU compiler, and not before."""
-        return [] if self.will_compile else [each for each in self.faults if each.is_failure]
+        return [] if self.will_compile else [fault for fault in self.faults if fault.is_failure]
 
     @property
     def faults_at_start(self) -> list[Fault]:
-        return [each.as_a_risk() if each in self.pending else each for each in self.faults]
+        return [fault.as_a_risk() if fault in self.pending else fault for fault in self.faults]
+
+
+def gpus_matter(build: Build, sources: Sequence[str], named: Sequence[Gpu]) -> bool:
+    """Whether a fault in the list of GPUs is worth reporting. `run` may build sources that it has not seen."""
+    return bool(sources or build.is_torch or (named and build.tool == "shell"))
 
 
 def filled(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:

@@ -30,10 +30,10 @@ def is_known_to_have_kernels(build: Build) -> bool:
     return name in data["packages_with_kernels"] or name in data["packages"]
 
 
-def needs_gpu_variables(build: Build) -> bool:
+def needs_gpu_variables(build: Build, opt_out: Mapping[str, Sequence[str]]) -> bool:
     """Whether the build gets a GPU plan at all. Under `run`, nobody knows what else the command builds."""
     is_known = is_known_to_have_kernels(build) and bool(build.survey.scripts or not build.survey.metadata)
-    return build.tool == "shell" or build.survey.may_get_kernels or is_known
+    return (build.tool == "shell" or build.survey.may_get_kernels or is_known) and not _opts_out(build, opt_out)
 
 
 def _read_variables(build: Build) -> Iterator[tuple[str, str]]:
@@ -43,7 +43,7 @@ def _read_variables(build: Build) -> Iterator[tuple[str, str]]:
             yield name, value.lower()
 
 
-def opts_out(build: Build, switches: Mapping[str, Sequence[str]]) -> bool:
+def _opts_out(build: Build, switches: Mapping[str, Sequence[str]]) -> bool:
     """Whether the recipe asks for a build without this vendor's GPUs. `switches` is an [opt_out] table."""
     variables = {**dict(_read_variables(build)), **{name: (build.variable(name) or "").lower() for name in switches}}
     spellings = {"on": _ON, "off": _OFF}
@@ -76,15 +76,25 @@ def always_compiles(build: Build) -> bool:
         statements = ast.parse(scripts["setup.py"].encode(errors="replace")).body
     except (SyntaxError, ValueError, RecursionError):
         return False
-    main = [each for each in statements if isinstance(each, ast.If) and "__main__" in ast.unparse(each.test)]
-    statements = [*(each for each in statements if each not in main), *(each for one in main for each in one.body)]
-    plain = [each for each in statements if isinstance(each, (ast.Expr, ast.Assign)) and not _has_a_condition(each)]
-    doubted = {name for each in statements if each not in plain for name in _names(each)}
-    for statement in (each for each in plain if "CUDAExtension(" in ast.unparse(each)):
+    return _declares_kernels([inner for statement in statements for inner in _without_main_guard(statement)])
+
+
+def _without_main_guard(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test):
+        return statement.body
+    return [statement]
+
+
+def _declares_kernels(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a CUDAExtension reaches ext_modules through statements that have no condition."""
+    plain = [node for node in statements if isinstance(node, (ast.Expr, ast.Assign)) and not _has_a_condition(node)]
+    doubted = {name for node in statements if node not in plain for name in _names(node)}
+    for statement in plain:
         assigned = _names(statement.targets[0]) if isinstance(statement, ast.Assign) else set()
-        users = [each for each in plain if each is statement or assigned & _names(each)]
-        if doubted.isdisjoint(assigned) and any("ext_modules=" in ast.unparse(each) for each in users):
-            return True
+        if "CUDAExtension(" in ast.unparse(statement) and doubted.isdisjoint(assigned):
+            users = (node for node in plain if node is statement or assigned & _names(node))
+            if any("ext_modules=" in ast.unparse(user) for user in users):
+                return True
     return False
 
 

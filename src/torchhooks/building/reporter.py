@@ -42,7 +42,8 @@ class Reporter:
 
     def _show(self, rulings: Sequence[Ruling]) -> list[Finding]:
         findings = self._judge.findings(rulings)
-        new = {(key, each.severity): each for key, each in findings.items() if (key, each.severity) not in self._shown}
+        keyed = {(key, finding.severity): finding for key, finding in findings.items()}
+        new = {key: finding for key, finding in keyed.items() if key not in self._shown}
         self._shown.update(new)
         for paragraph in render_report(report_of(new.values()), self.colour):
             self.say(paragraph)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ from ..gpu.vendors import spell
 from ..knowledge import table
 from .cuda.packages import rules_for
 from .description import SYSTEM_PREFIXES, Build
-from .gpu_plan import GpuPlan, filled
-from .kernel_detection import needs_gpu_variables, opts_out, table_name
+from .gpu_plan import GpuPlan, filled, gpus_matter
+from .kernel_detection import needs_gpu_variables, table_name
 
 ROCM_ARCH = "PYTORCH_ROCM_ARCH"
 
@@ -45,32 +45,38 @@ def is_for_rocm(build: Build) -> bool:
 
 def plan_rocm(build: Build) -> GpuPlan:
     data, name = table("rocm"), table_name(build)
-    if build.wants_rocm is False or not needs_gpu_variables(build) or opts_out(build, data["opt_out"]):
+    if build.wants_rocm is False or not needs_gpu_variables(build, data["opt_out"]):
         return GpuPlan()
     switches = data["packages"].get(name, {})
-    sources = build.device_sources if rules_for(build).compiles_kernels(build) else ()
+    sources = rules_for(build).kernel_sources(build)
     named = [gpu for gpu in build.gpus if isinstance(gpu, AmdTarget)]
-    wanted, own, only = named or list(visible_gpus()), build.variable(ROCM_ARCH), data["only_for"].get(name)
-    gpus = [gpu for gpu in wanted if not only or gpu.processor in only] or wanted
+    wanted, own, only = named or list(visible_gpus()), build.variable(ROCM_ARCH), data["only_for"].get(name, ())
+    gpus = [gpu for gpu in wanted if gpu.processor in only] or wanted
     targets = _own_targets(own) if own else as_one_list(gpus)
     compiler = find_compiler({**build.environment, **build.own}, build.rocm_home)
-    matters = sources or build.is_torch or (named and build.tool == "shell")
-    faults = list(_target_faults(build, compiler, targets, gpus)) if matters else []
+    faults = list(_target_faults(build, compiler, targets, gpus)) if gpus_matter(build, sources, named) else []
     if sources and (lacking := [gpu for gpu in wanted if gpu not in gpus]):
         faults.append(left_out(lacking, f"{build.name} builds only for {', '.join(only)}"))
-    refused = [name for fault in faults if fault.is_failure for name in fault.facts.get("unserved", ())]
-    values = _values([each for each in targets if str(each) not in refused], compiler)
-    planned = filled({**data["variables"], **switches}, values) if wanted or own or _has_another_list(build) else {}
+    values = _values(targets, faults, compiler)
     return GpuPlan(
         gpus=gpus,
-        variables={key: value for key, value in planned.items() if not build.variable(key)},
+        variables=_variables(build, switches, values, wanted),
         faults=faults,
         cmake_cache=filled(data["cmake_cache"], values) if sources else {},
         # Many packages with .cu files have no HIP port, and rightly build for the CPU.
-        sources=[path for path in sources if path.endswith(".hip")] if compiler else (),
+        sources=[path for path in sources if compiler and path.endswith(".hip")],
         has_own_switches=bool(switches or sources),
-        will_compile=build.is_torch and build.tool != "shell",
+        will_compile=build.is_recipe_of_torch,
     )
+
+
+def _variables(
+    build: Build, switches: Mapping[str, str], values: Mapping[str, str], wanted: Sequence[AmdTarget]
+) -> dict[str, str]:
+    if not (wanted or build.variable(ROCM_ARCH) or _has_another_list(build)):
+        return {}
+    planned = filled({**table("rocm")["variables"], **switches}, values)
+    return {name: value for name, value in planned.items() if not build.variable(name)}
 
 
 def _own_targets(own: str) -> Sequence[AmdTarget]:
@@ -87,11 +93,11 @@ def _target_faults(
     if not (own or targets or _has_another_list(build)):
         yield Fault("rocm-arch", NoAmdGpuNamed(), (SetAmdGpus(),))
     if compiler and targets and (said := refusal(compiler, targets, build.environment)):
-        refused = [each for each in targets if f"'{each}'" in said] or targets
+        refused = [target for target in targets if f"'{target}'" in said] or targets
         unserved = list(map(str, refused))
         facts = {"compiler": compiler, "said": said, "variable": ROCM_ARCH if own else "", "unserved": unserved}
         yield Fault("rocm-arch", TargetsRefused(spell(refused)), facts=facts, grade=Grade.SEEN)
-    if own and targets and (lacking := [gpu for gpu in gpus if not any(each.runs_on(gpu) for each in targets)]):
+    if own and targets and (lacking := [gpu for gpu in gpus if not any(target.runs_on(gpu) for target in targets)]):
         yield Fault("missing-device-code", OwnTargetsTooFew(spell(lacking)), facts={"value": own})
 
 
@@ -100,14 +106,16 @@ def _has_another_list(build: Build) -> bool:
     return any(map(build.variable, table("rocm")["other_lists"]))
 
 
-def _values(targets: Sequence[AmdTarget], compiler: str | None) -> dict[str, str]:
-    """Returns the values for the templates in knowledge/rocm.toml."""
+def _values(targets: Sequence[AmdTarget], faults: Sequence[Fault], compiler: str | None) -> dict[str, str]:
+    """Returns the values for the templates in knowledge/rocm.toml, without the targets that a fault refuses."""
+    refused = [name for fault in faults if fault.is_failure for name in fault.facts.get("unserved", ())]
+    targets = [target for target in targets if str(target) not in refused]
     home = os.path.dirname(os.path.dirname(compiler or ""))
     has_headers = home not in SYSTEM_PREFIXES and os.path.isdir(f"{home}/include/hip")
     return {
         "semicolons": spell(targets, ";"),
         "commas": spell(targets, ","),
         "spaces": spell(targets, " "),
-        "processors": ";".join(dict.fromkeys(each.processor for each in targets)),
+        "processors": ";".join(dict.fromkeys(target.processor for target in targets)),
         "home": home if has_headers else "",
     }

@@ -1,4 +1,4 @@
-"""A private temporary directory that ties one running build to its injection and early checks."""
+"""The temporary directory through which a running build gets the CMake injection and reports its faults."""
 
 import glob
 import itertools
@@ -63,7 +63,7 @@ class SemicolonInPrefix(NamedTuple):
 
 def _library_path_at_start() -> str:
     variables = read_stream("/proc/self/environ").split("\0")
-    return next((each.partition("=")[2] for each in variables if each.startswith("LD_LIBRARY_PATH=")), "")
+    return next((entry.partition("=")[2] for entry in variables if entry.startswith("LD_LIBRARY_PATH=")), "")
 
 
 def _cache_of(folder: str) -> str:
@@ -176,8 +176,8 @@ class Session:
         ]
         for place in missed or self.running.lines("skipped"):
             yield Fault("injection-skipped", NotInjected(), file=place, grade=Grade.SEEN)
-        for prefix in self.build.prefixes if injected else ():
-            if ";" in prefix:
+        for prefix in self.build.prefixes:
+            if injected and ";" in prefix:
                 yield Fault("injection-skipped", SemicolonInPrefix(), file=prefix)
 
     def _injected(self) -> set[str]:

@@ -43,7 +43,7 @@ def installed_environment(block: Any) -> dict[str, str]:
 def build_dependency_roots(block: Any) -> list[str]:
     """Loads the build dependencies and returns their prefixes, or none if they have been uninstalled."""
     with _restoring(block.modules_tool), suppress(EasyBuildError):
-        block.modules_tool.load([each["short_mod_name"] for each in block.cfg.dependencies(build_only=True)])
+        block.modules_tool.load([dep["short_mod_name"] for dep in block.cfg.dependencies(build_only=True)])
         return roots(os.environ)
     return []
 
@@ -64,7 +64,7 @@ def future_environment(block: Any, modules: Sequence[str] | None = None) -> dict
     """Predicts the module's environment from its dependencies: many easyblocks cannot write it before the build."""
     if modules is None:
         toolchain = [] if block.toolchain.is_system_toolchain() else [block.toolchain.det_short_module_name()]
-        modules = toolchain + [each["short_mod_name"] for each in block.cfg.dependencies() if not each["build_only"]]
+        modules = toolchain + [dep["short_mod_name"] for dep in block.cfg.dependencies() if not dep["build_only"]]
     with _restoring(block.modules_tool):
         _load(block.cfg, block.modules_tool, modules, block.initial_environ)
         _apply_extra_variables(block)

@@ -50,8 +50,10 @@ def foresee(cfg: Any, graph: Graph, start: Mapping[str, str]) -> PackageForecast
         block = get_easyblock_instance({"ec": own, "spec": cfg.path})
         block.initial_environ = dict(start)
         try:
-            sources = [each for each in recipe.stated_sources(block) if in_scope or _has_our_easyblock(block, each)]
-            forecasts = [_foresee_source(block, each, environment, loaded) for each in sources]
+            sources = [
+                source for source in recipe.stated_sources(block) if in_scope or _has_our_easyblock(block, source)
+            ]
+            forecasts = [_foresee_source(block, source, environment, loaded) for source in sources]
             is_covered = in_scope or type(block).__name__ in _OWN_EASYBLOCKS
             dependencies = _foresee_dependencies(block, graph, settings) if is_covered else Forecast()
         finally:
@@ -81,13 +83,13 @@ def _build_environment(
     cfg: Any, graph: Graph, loaded: Sequence[tuple[Dependency, Any]], start: Mapping[str, str]
 ) -> dict[str, str]:
     """Loads the installed dependencies, and adds the variables that the other dependencies' modules will set."""
-    installed = [each["short_mod_name"] for each, _ in loaded if graph.is_installed(each)]
+    installed = [dep["short_mod_name"] for dep, _ in loaded if graph.is_installed(dep)]
     environment = environment_with(cfg, graph.modules_tool, installed, start)
-    for each, easyconfig in loaded:
-        if each["name"] and not graph.is_installed(each):
-            name = convert_name(each["name"], upper=True)
+    for dep, easyconfig in loaded:
+        if dep["name"] and not graph.is_installed(dep):
+            name = convert_name(dep["name"], upper=True)
             environment.pop(f"EBROOT{name}", None)
-            environment[f"EBVERSION{name}"] = each["version"]
+            environment[f"EBVERSION{name}"] = dep["version"]
             extensions = extensions_of(easyconfig) if easyconfig else ()
             environment[f"EBEXTSLIST{name}"] = ",".join(f"{part}-{version}" for part, version, _ in extensions)
             if name == "CUDA":
@@ -102,7 +104,7 @@ def _foresee_source(
     with package_gpus(source.cfg, settings):
         build = recipe.stated_build(source.cfg, source.name, source.version, source.options, settings, environment)
     source.cfg.generate_template_values()
-    absent = {each["name"]: easyconfig for each, easyconfig in loaded if easyconfig}
+    absent = {dep["name"]: easyconfig for dep, easyconfig in loaded if easyconfig}
     if "PyTorch" in absent and not {"CUDA", "CUDAcore"} & recipe.dependencies(absent["PyTorch"]).keys():
         build = replace(build, wants_cuda=False, wants_rocm=recipe.has_rocm(source.cfg, environment))
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
@@ -113,16 +115,16 @@ def _foresee_source(
 
 
 def _foresee_dependencies(block: Any, graph: Graph, settings: Settings) -> Forecast:
-    needed = [each for each, _ in graph.loaded_for(block.cfg, with_build_dependencies=False)]
-    absent = [each for each in needed if not graph.is_installed(each)]
-    installed = [each["short_mod_name"] for each in needed if graph.is_installed(each)]
+    needed = [dep for dep, _ in graph.loaded_for(block.cfg, with_build_dependencies=False)]
+    absent = [dep for dep in needed if not graph.is_installed(dep)]
+    installed = [dep["short_mod_name"] for dep in needed if graph.is_installed(dep)]
     try:
         environment = future_environment(block, installed) if installed and settings.check("dependencies") else {}
     except EasyBuildError as error:
         return unchecked_dependencies(error.msg, settings, "easybuild")
     request = replace(request_for(block, recipe.roots(environment), environment, settings), never_import=())
-    names = {each["name"] for each in absent}
+    names = {dep["name"] for dep in absent}
     request = replace(request, search=request.paths, python=None if "Python" in names else request.python)
     uses_torch = "PyTorch" not in names and not recipe.builds_torch(block)
-    direct = [each["short_mod_name"] for each in absent if each["name"] in recipe.dependencies(block.cfg)]
+    direct = [dep["short_mod_name"] for dep in absent if dep["name"] in recipe.dependencies(block.cfg)]
     return foresee_dependencies(request, "easybuild", uses_torch, direct)

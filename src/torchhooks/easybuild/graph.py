@@ -34,7 +34,7 @@ class Graph:
 
     def build_order(self, wanted: Sequence[Any]) -> list[Any]:
         """Returns the wanted easyconfigs and their uninstalled dependencies, dependencies first."""
-        given = {each["full_mod_name"]: each for each in wanted}
+        given = {entry["full_mod_name"]: entry for entry in wanted}
         done: dict[str, Any] = {}
         unresolved: dict[str, str] = {}
 
@@ -42,15 +42,17 @@ class Graph:
             name = easyconfig["full_mod_name"]
             if name in users:
                 raise UsageError(f"the dependencies form a circle: {' needs '.join([*users, name])}")
-            for each in easyconfig["dependencies"] if name not in done else ():
-                needed = each["full_mod_name"]
-                if needed in done or (needed not in given and self.is_installed(each)):
+            if name in done:
+                return
+            for dependency in easyconfig["dependencies"]:
+                needed = dependency["full_mod_name"]
+                if needed in done or (needed not in given and self.is_installed(dependency)):
                     continue
-                if found := given.get(needed) or self.easyconfig_of(each):
+                if found := given.get(needed) or self.easyconfig_of(dependency):
                     visit(found, (*users, name))
                 else:
                     unresolved.setdefault(needed, name)
-            done.setdefault(name, easyconfig)
+            done[name] = easyconfig
 
         for easyconfig in wanted:
             visit(easyconfig, ())
@@ -64,18 +66,18 @@ class Graph:
         seen = set()
 
         def walk(cfg: Any, is_top: bool) -> Iterator[tuple[Dependency, Any]]:
-            for each in _direct(cfg, is_top and with_build_dependencies):
-                if each["full_mod_name"] in seen:
+            for dependency in _direct(cfg, is_top and with_build_dependencies):
+                if dependency["full_mod_name"] in seen:
                     continue
-                seen.add(each["full_mod_name"])
-                found = None if self.is_installed(each) else self.easyconfig_of(each)
+                seen.add(dependency["full_mod_name"])
+                found = None if self.is_installed(dependency) else self.easyconfig_of(dependency)
                 if found:
                     yield from walk(found["ec"], False)
-                yield each, found and found["ec"]
+                yield dependency, found and found["ec"]
 
         return walk(cfg, True)
 
 
 def _direct(cfg: Any, with_build_dependencies: bool) -> list[Dependency]:
     toolchain = [] if cfg.toolchain.is_system_toolchain() else [cfg.toolchain.as_dict()]
-    return [*toolchain, *(each for each in cfg.dependencies() if with_build_dependencies or not each["build_only"])]
+    return [*toolchain, *(dep for dep in cfg.dependencies() if with_build_dependencies or not dep["build_only"])]

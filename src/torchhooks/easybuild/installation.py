@@ -152,7 +152,7 @@ class SupervisedInstallation:
         steps = extension.torchhooks = SourceSteps(extension, layers, self.supervisor)
         self.extensions.append(steps)
         if steps.settings.gpus != self.settings.gpus:
-            stated = next((each[2] for each in extensions_of(self.block.cfg) if each[0] == extension.name), {})
+            stated = next((entry[2] for entry in extensions_of(self.block.cfg) if entry[0] == extension.name), {})
             restore_gpu_templates(extension, {**(raw(self.block.cfg, "exts_default_options") or {}), **stated})
         is_easybuild_5 = hasattr(extension, "install_extension")  # EasyBuild 5 renamed these
         wrap(extension, "pre_install_extension" if is_easybuild_5 else "prerun", self._before_extension)

@@ -66,7 +66,7 @@ def _without_templates(cfg: Any, value: Any) -> Any:
 
 
 def extension_layers(cfg: Any, name: str) -> Layers:
-    _, version, options = next((each for each in extensions_of(cfg) if each[0] == name), (name, "", {}))
+    _, version, options = next((entry for entry in extensions_of(cfg) if entry[0] == name), (name, "", {}))
     origin = f"extension {name}"
     own = _layers(options.get("torchhooks"), options, origin) if isinstance(options, Mapping) else []
     return [(extension_part(cfg, name, version, options), origin), *own]

@@ -21,10 +21,10 @@ def recipe_of(cfg: Any) -> Recipe:
     prefixes = tuple(CommandPrefix(name, stated.get(name) or "", name in stated) for name in _flag_parameters(cfg))
     return Recipe(
         Part(str(raw(cfg, "name")), str(raw(cfg, "version")), False, prefixes),
-        tuple(extension_part(cfg, *each) for each in extensions_of(cfg)),
+        tuple(extension_part(cfg, *entry) for entry in extensions_of(cfg)),
         filtered_variables=tuple(build_option("filter_env_vars", default=None) or ()),
         dependency_names=tuple(
-            str(each[0]) for each in stated.get("dependencies", ()) if isinstance(each, tuple) and each
+            str(entry[0]) for entry in stated.get("dependencies", ()) if isinstance(entry, tuple) and entry
         ),
         stated={name: stated[name] for name in _EXTENDED_BY_FIXES if name in stated},
         globs_paths=_IS_EASYBUILD_5,
@@ -59,4 +59,4 @@ def extension_part(cfg: Any, name: str, version: str, options: Mapping[str, Any]
     easyblock = stated.get("easyblock") or raw(cfg, "exts_defaultclass")
     is_python = easyblock in _RUN_PIP if easyblock else "use_pip" in cfg
     names = _python_prefixes(value("use_pip"), value("buildcmd")) if is_python else ()
-    return Part(name, version, True, tuple(CommandPrefix(each, value(each) or "", each in own) for each in names))
+    return Part(name, version, True, tuple(CommandPrefix(key, value(key) or "", key in own) for key in names))

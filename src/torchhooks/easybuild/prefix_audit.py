@@ -82,5 +82,5 @@ class PrefixAudit:
         """Returns the files that pip recorded for an extension that an earlier run installed."""
         files = Files()
         folders = glob.glob(f"{glob.escape(self.block.installdir)}/lib*/python*/*-packages")
-        found = (each for folder in folders for each in Distributions(files, Packages(files)).in_folder(folder))
-        return {path for each in found if normal_name(each.name) == normal_name(name) for path in each.files}
+        found = (dist for folder in folders for dist in Distributions(files, Packages(files)).in_folder(folder))
+        return {path for dist in found if normal_name(dist.name) == normal_name(name) for path in dist.files}

@@ -34,16 +34,16 @@ def preflight(arguments: Sequence[str]) -> Preflight:
             graph, start = Graph(modules_tool()), dict(os.environ)
             wanted = _parsed(names, settings, graph)
             is_forced = options.force or options.rebuild
-            installed = [each for each in wanted if not is_forced and graph.is_installed(each)]
-            notes += [f"{each['full_mod_name']} is installed; eb skips it without --rebuild" for each in installed]
-            wanted = [each for each in wanted if each not in installed]
-            order = [each for each in graph.build_order(wanted) if each["full_mod_name"] not in packages]
-            if not options.robot and any(each not in wanted for each in order):
+            installed = [entry for entry in wanted if not is_forced and graph.is_installed(entry)]
+            notes += [f"{entry['full_mod_name']} is installed; eb skips it without --rebuild" for entry in installed]
+            wanted = [entry for entry in wanted if entry not in installed]
+            order = [entry for entry in graph.build_order(wanted) if entry["full_mod_name"] not in packages]
+            if not options.robot and any(entry not in wanted for entry in order):
                 notes.append("some dependencies are not installed, and eb builds them only with --robot")
-            packages.update({each["full_mod_name"]: foresee(each["ec"], graph, start) for each in order})
+            packages.update({entry["full_mod_name"]: foresee(entry["ec"], graph, start) for entry in order})
     except EasyBuildError as error:
         raise UsageError(f"EasyBuild says: {' '.join(redacted(str(error.msg)).split())}") from None
-    return Preflight([each for each in packages.values() if each], len(packages), list(dict.fromkeys(notes)))
+    return Preflight([package for package in packages.values() if package], len(packages), list(dict.fromkeys(notes)))
 
 
 def _runs(arguments: list[str]) -> Iterator[tuple[list[str], Any, Any]]:

@@ -31,8 +31,8 @@ _ROCM_MODULES = ("HIP", "ROCm")
 
 def dependencies(cfg: Any, runtime_only: bool = False) -> dict[str, str]:
     """Returns the names and versions of the direct dependencies."""
-    named = [each for each in cfg.dependencies() if each["name"] and not (runtime_only and each["build_only"])]
-    return {each["name"]: each["version"] for each in named}
+    named = [dep for dep in cfg.dependencies() if dep["name"] and not (runtime_only and dep["build_only"])]
+    return {dep["name"]: dep["version"] for dep in named}
 
 
 def names_torch(cfg: Any) -> bool:
@@ -90,16 +90,10 @@ def stated_build(
 ) -> Build:
     """Describes a build from the easyconfig and the loaded modules, before any source is unpacked."""
     direct, own = dependencies(cfg), own_variables(cfg, options)
-    bundled_torch = next((version for name, version, _ in extensions_of(cfg) if name == "torch"), None)
     cuda_version = environment.get("EBVERSIONCUDA") or direct.get("CUDA") or direct.get("CUDAcore")
     cuda_home = environment.get("EBROOTCUDA") or environment.get("EBROOTCUDACORE")
-    if (
-        name == "PyTorch"
-        and not has_rocm(cfg, environment)
-        and raw(cfg, "easyblock") in (None, "EB_PyTorch")
-        and copied_list(cfg)
-    ):
-        own.setdefault(ARCH_LIST, copied_list(cfg))  # the PyTorch easyblock will set this
+    if name == "PyTorch" and (copied := _list_of_pytorchs_easyblock(cfg, environment)):
+        own.setdefault(ARCH_LIST, copied)
     return Build(
         name,
         version,
@@ -108,7 +102,7 @@ def stated_build(
         prefixes=roots(environment),
         dependencies=list(direct),
         own=own,
-        torch_version=environment.get("EBVERSIONPYTORCH") or direct.get("PyTorch") or bundled_torch,
+        torch_version=environment.get("EBVERSIONPYTORCH") or direct.get("PyTorch") or _bundled_torch(cfg),
         options=" ".join(resolved(cfg, options.get(key, raw(cfg, key)) or "") for key in _COMMAND_OPTIONS),
         gpus=gpus_for(cfg, settings),
         site_gpus=gpus_for(cfg, site_settings()),
@@ -121,6 +115,15 @@ def stated_build(
         rocm_home=environment.get("EBROOTHIP") or environment.get("EBROOTROCM"),
         excuses_device_code=bool(raw(cfg, "cuda_sanity_ignore_files")),
     )
+
+
+def _bundled_torch(cfg: Any) -> str | None:
+    return next((version for name, version, _ in extensions_of(cfg) if name == "torch"), None)
+
+
+def _list_of_pytorchs_easyblock(cfg: Any, environment: Mapping[str, str]) -> str:
+    is_used = raw(cfg, "easyblock") in (None, "EB_PyTorch") and not has_rocm(cfg, environment)
+    return copied_list(cfg) if is_used else ""
 
 
 def with_source(build: Build, source: str | None, python: str | None = None, ask_python: bool = True) -> Build:
@@ -147,7 +150,7 @@ class StatedSource(NamedTuple):
 
     def _resolved(self, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: self._resolved(each) for key, each in value.items()}
+            return {key: self._resolved(inner) for key, inner in value.items()}
         if isinstance(value, (list, tuple)):
             return type(value)(map(self._resolved, value))
         own = template_constant_dict({"name": self.name, "version": self.version}) if "%(" in str(value) else {}
@@ -169,10 +172,10 @@ class StatedSource(NamedTuple):
 def stated_sources(block: Any) -> list[StatedSource]:
     """Returns the sources in build order. An extension without a version is not built, so it is left out."""
     cfg, outer = block.cfg, recipe_layers(block.cfg)
-    components = [each for each, _ in getattr(block, "comp_instances", ())] or getattr(block, "comp_cfgs", [])
+    components = [component for component, _ in getattr(block, "comp_instances", ())] or getattr(block, "comp_cfgs", [])
     sources = [
-        StatedSource("component", each, each["name"], each["version"], {}, outer + component_layers(each))
-        for each in components
+        StatedSource("component", own, own["name"], own["version"], {}, outer + component_layers(own))
+        for own in components
     ]
     if "components" not in cfg:
         sources.append(StatedSource("package", cfg, cfg["name"], cfg["version"], {}, outer))
@@ -185,4 +188,4 @@ def stated_sources(block: Any) -> list[StatedSource]:
 
 
 def builds_torch(block: Any) -> bool:
-    return any(normal_name(each.name) == "torch" for each in stated_sources(block))
+    return any(normal_name(source.name) == "torch" for source in stated_sources(block))

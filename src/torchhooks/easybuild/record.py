@@ -19,22 +19,24 @@ _BLOCK = 1 << 20
 def record_of(block: Any, all_steps: Sequence[SourceSteps], earlier_report: str) -> dict[str, Any]:
     """Returns the record. A source that this run did not build (--skip, --module-only) keeps its earlier entry."""
     built = [_source_record(block, steps, steps.compilation) for steps in all_steps if steps.compilation]
-    sources = {(each["kind"], each["name"]): each for each in [*_earlier_sources(earlier_report), *built]}
+    sources = {(source["kind"], source["name"]): source for source in [*_earlier_sources(earlier_report), *built]}
     own = [
         *getattr(block, "all_patches_paths", ()),
         *(patch["path"] for patch in block.patches),
         *_extension_patches(block),
     ]
-    added = {name for each in sources.values() for name in each["patches"]}
+    added = {name for source in sources.values() for name in source["patches"]}
     return {
         "easyconfig": block.cfg.filename(),
         "own_patches": sorted(set(map(os.path.basename, own)) - added),
-        "sources": [each for each in sources.values() if each["variables"] or each["patches"] or each["cmake"]],
+        "sources": [
+            source for source in sources.values() if source["variables"] or source["patches"] or source["cmake"]
+        ],
     }
 
 
 def _extension_patches(block: Any) -> list[str]:
-    return [patch["path"] for each in block.exts for patch in each.get("patches", ()) if "path" in patch]
+    return [patch["path"] for extension in block.exts for patch in extension.get("patches", ()) if "path" in patch]
 
 
 def _earlier_sources(report: str) -> list[Any]:
@@ -104,8 +106,8 @@ def _stated_values(owner: Any, kind: str, index: int, commands: Sequence[str]) -
 
 def _inputs(block: Any, kind: str, with_checksum: int) -> list[tuple[str, str | None]]:
     """Lists the sources and patches in checksum order, with a SHA-256 for each that has no checksum in the recipe."""
-    sources = [*filter(None, [block.src])] if kind == "extension" else [each["path"] for each in block.src]
-    patches = [each["path"] for each in block.patches or () if not each.get("postinstall")]
+    sources = [*filter(None, [block.src])] if kind == "extension" else [source["path"] for source in block.src]
+    patches = [patch["path"] for patch in block.patches or () if not patch.get("postinstall")]
     return [
         (os.path.basename(path), _sha256(path) if index >= with_checksum else None)
         for index, path in enumerate([*sources, *patches])

@@ -21,7 +21,7 @@ def request_for(block: Any, paths: Sequence[str], environment: dict[str, str], s
     compiles = _ONLY_UNPACK.isdisjoint(cls.__name__ for cls in type(block).__mro__)
     ignored = raw(block.cfg, "cuda_sanity_ignore_files") or ()
     sysroot = build_option("sysroot")
-    modules = [each["short_mod_name"] for each in block.cfg.dependencies() if each["build_only"]]
+    modules = [dep["short_mod_name"] for dep in block.cfg.dependencies() if dep["build_only"]]
     recipe = settings.recipe._replace(
         prefix=block.installdir, build_dependencies=tuple((name, f"/{name}/") for name in modules)
     )

@@ -102,7 +102,7 @@ class SourceSteps:
     def _restore(self, ours: dict[str, str], before: dict[str, str], prepended: dict[str, str]) -> dict[str, str]:
         """Restores the environment, and returns the values that the easyblock gave our variables during the step."""
         for name, folder in prepended.items():
-            rest = ":".join(each for each in os.environ.pop(name, "").split(":") if each != folder)
+            rest = ":".join(entry for entry in os.environ.pop(name, "").split(":") if entry != folder)
             if rest or name in before:
                 os.environ[name] = rest
         watched = (

@@ -20,7 +20,7 @@ class Unpacked(NamedTuple):
 
 
 def unpack(block: Any, source: StatedSource, scratch: str) -> Unpacked:
-    archives = [each if isinstance(each, Mapping) else {"filename": each} for each in source.archives]
+    archives = [archive if isinstance(archive, Mapping) else {"filename": archive} for archive in source.archives]
     if not archives:
         return Unpacked()
     if archives[0]["filename"].endswith(".whl"):
@@ -28,13 +28,14 @@ def unpack(block: Any, source: StatedSource, scratch: str) -> Unpacked:
     patches = list(map(create_patch_info, source.patches))
     for patch in patches:
         patch["path"] = _find(block, source, patch["name"], patch.pop("alt_location", None))
-    paths = [_find(block, source, each["filename"], each.get("alt_location")) for each in archives]
+    paths = [_find(block, source, archive["filename"], archive.get("alt_location")) for archive in archives]
     if not all([*paths, *(patch["path"] for patch in patches)]):
         return Unpacked(lacking="what is in the source, which is not downloaded (eb --fetch does that)")
     try:
         options = {"extra_options": source.value("unpack_options"), "change_into_dir": False}
         tops = [
-            extract_file(path, scratch, cmd=each.get("extract_cmd"), **options) for path, each in zip(paths, archives)
+            extract_file(path, scratch, cmd=archive.get("extract_cmd"), **options)
+            for path, archive in zip(paths, archives)
         ]
         EasyBlock.patch_step(block, beginpath=tops[0], patches=patches)
     except BaseException as error:  # EasyBuild 5's RunShellCmdError does not derive from Exception

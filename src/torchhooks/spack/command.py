@@ -102,12 +102,14 @@ def _installed(words: list[str]) -> list[Any]:
     environment = from_spack("active_environment")()
     pool = environment.all_specs() if environment else from_spack("store").db.query()
     pool = [spec for spec in pool if spec.external or spec.installed]
-    found = [] if words else [spec for spec in pool if not spec.external]
-    for wanted in from_spack("parse_specs")(words) if words else ():
+    if not words:
+        return [spec for spec in pool if not spec.external]
+    found = []
+    for wanted in from_spack("parse_specs")(words):
         matches = [spec for spec in pool if spec.satisfies(wanted)]
         if not matches and from_spack("configuration")(f"packages:{wanted.name}:externals"):
             # Spack registers an external only when something is installed over it.
-            matches = [each for each in from_spack("parse_specs")([str(wanted)], concretize=True) if each.external]
+            matches = [spec for spec in from_spack("parse_specs")([str(wanted)], concretize=True) if spec.external]
         if not matches:
             raise UsageError(f"nothing that Spack has installed matches {wanted}")
         found += matches

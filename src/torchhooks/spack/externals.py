@@ -52,8 +52,8 @@ def paths_of(spec: Any) -> list[str]:
 
 def check_externals(spec: Any) -> list[Fault]:
     """Checks the spec, if it is an external, and the externals that it links or runs with."""
-    externals = [each for each in spec.traverse(deptype=("link", "run")) if each.external]
-    return [fault for each in externals for fault in _check(each, spec)]
+    externals = [node for node in spec.traverse(deptype=("link", "run")) if node.external]
+    return [fault for external in externals for fault in _check(external, spec)]
 
 
 def _check(external: Any, user: Any) -> Iterator[Fault]:

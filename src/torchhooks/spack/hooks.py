@@ -9,7 +9,7 @@ from .switch import warn
 
 @contextmanager
 def _never_breaking(spec: Any) -> Iterator[None]:
-    """Lets only a deliberate refusal through to Spack."""
+    """Re-raises InstallError. Turns any other exception into a warning, so that our bugs never fail an install."""
     import spack.error
 
     try:
@@ -31,7 +31,7 @@ def pre_install(spec: Any) -> None:
 
 
 def post_install(spec: Any, explicit: object = None) -> None:
-    """Only a package that is installed again, with --overwrite, can have installed dependents."""
+    """Warns if this install broke the package's dependents, which only an install with --overwrite can have."""
     with _never_breaking(spec):
         if not spec.external and spec.installed:
             from .site import warn_about_dependents

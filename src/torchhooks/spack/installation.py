@@ -189,8 +189,8 @@ class SupervisedInstallation:
 
     def _archive_extended_recipes(self) -> None:
         """Copies the recipes that an overlay package extends, because Spack archives only the overlay's own file."""
-        for cls in type(self.package).__mro__[1:] if self.spec.namespace == "torchhooks" else ():
-            if cls.__name__ == type(self.package).__name__:
+        for cls in type(self.package).__mro__[1:]:
+            if self.spec.namespace == "torchhooks" and cls.__name__ == type(self.package).__name__:
                 folder = os.path.join(self.spec.prefix, ".spack/torchhooks-recipes", vars(cls)["__module__"])
                 os.makedirs(folder, exist_ok=True)
                 shutil.copyfile(inspect.getfile(cls), f"{folder}/package.py")

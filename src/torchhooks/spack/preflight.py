@@ -25,26 +25,26 @@ from .switch import VARIABLE, is_on
 
 
 def preflight(words: Sequence[str], site: Settings) -> Preflight:
-    every = {each.dag_hash(): each for root in _concrete(words) for each in root.traverse(order="post")}.values()
+    every = {node.dag_hash(): node for root in _concrete(words) for node in root.traverse(order="post")}.values()
     in_scope = [spec for spec in every if not spec.external and specs.is_in_scope(spec, site)]
     to_build = [spec for spec in in_scope if not spec.installed]
     packages = [_foresee(spec, recipe_settings(site, spec.package)) for spec in to_build]
     # An external that no forecast above has checked, as when it is itself the spec that was asked for.
-    below = {each.dag_hash() for spec in to_build for each in spec.traverse()}
-    for spec in (each for each in every if each.external and each.name == "py-torch" and each.dag_hash() not in below):
+    below = {node.dag_hash() for spec in to_build for node in spec.traverse()}
+    for spec in (node for node in every if node.external and node.name == "py-torch" and node.dag_hash() not in below):
         findings = judge(check_externals(spec), site.policy, "spack").findings
         packages += [PackageForecast(specs.label(spec), Forecast(findings=findings), ())] if findings else []
     notes = [*_unchecked(in_scope), ONLY_IN_THE_BUILD]
-    return Preflight(packages, sum(not _is_installed(each) for each in every), notes)
+    return Preflight(packages, sum(not _is_installed(node) for node in every), notes)
 
 
 def _unchecked(in_scope: Sequence[Any]) -> Iterator[str]:
-    never = [each for each in in_scope if each.installed and not os.path.exists(f"{each.prefix}/.spack/{REPORT_NAME}")]
+    never = [spec for spec in in_scope if spec.installed and not os.path.exists(f"{spec.prefix}/.spack/{REPORT_NAME}")]
     if never:
-        hashes = " ".join(f"/{each.dag_hash(7)}" for each in never)
+        hashes = " ".join(f"/{spec.dag_hash(7)}" for spec in never)
         names = ", ".join(map(specs.label, never))
         yield f"installed, but never checked: {names}; run `spack torchhooks audit {hashes}`"
-    uncovered = [each for each in in_scope if not (each.installed or is_on() or specs.has_mixin(each))]
+    uncovered = [spec for spec in in_scope if not (spec.installed or is_on() or specs.has_mixin(spec))]
     if uncovered:
         yield f"without {VARIABLE}=on, an install will neither cure nor check {', '.join(map(specs.label, uncovered))}"
 
@@ -64,11 +64,11 @@ def _is_installed(spec: Any) -> bool:
 
 def _foresee(spec: Any, settings: Settings) -> PackageForecast:
     needed = spec.dependencies(deptype=("link", "run"))
-    installed = [each for each in spec.traverse(root=False, deptype=("link", "run")) if _is_installed(each)]
+    installed = [node for node in spec.traverse(root=False, deptype=("link", "run")) if _is_installed(node)]
     request = specs.dependencies_request(spec, settings, installed)
     torch = specs.dependency(spec, "py-torch")
     has_torch = torch is not None and _is_installed(torch)
-    absent = [each.format("{name}@{version}") for each in needed if not _is_installed(each)]
+    absent = [node.format("{name}@{version}") for node in needed if not _is_installed(node)]
     dependencies = foresee_dependencies(request, "spack", has_torch or (not torch and spec.name != "py-torch"), absent)
 
     if settings.check("dependencies"):

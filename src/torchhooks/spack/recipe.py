@@ -30,14 +30,14 @@ def _recipe_of(package: Any) -> Recipe:
     spec = getattr(package, "spec", None)
     if spec is None or not spec.concrete:
         return Recipe(Part(package.name))
-    prefixes = [(each.name, str(each.prefix)) for each in spec.traverse(root=False, deptype=("link", "run"))]
-    tools = [each for each in spec.dependencies(deptype="build") if str(each.prefix) not in SYSTEM_PREFIXES]
+    prefixes = [(node.name, str(node.prefix)) for node in spec.traverse(root=False, deptype=("link", "run"))]
+    tools = [node for node in spec.dependencies(deptype="build") if str(node.prefix) not in SYSTEM_PREFIXES]
     return Recipe(
         Part(package.name, str(spec.version)),
         prefix=str(spec.prefix),
-        dependency_names=tuple(each.name for each in spec.dependencies(deptype=("link", "run"))),
+        dependency_names=tuple(node.name for node in spec.dependencies(deptype=("link", "run"))),
         dependencies=tuple((name, prefix) for name, prefix in prefixes if prefix not in SYSTEM_PREFIXES),
-        build_dependencies=tuple((each.name, f"{each.prefix}/") for each in tools),
+        build_dependencies=tuple((tool.name, f"{tool.prefix}/") for tool in tools),
     )
 
 

@@ -13,28 +13,27 @@ from .api import from_spack
 
 
 def modules_of(selected: Sequence[Any], options: Options, progress: Progress) -> list[Module]:
-    every = {each.dag_hash(): each for spec in selected for each in (spec, *_dependencies(spec))}
+    every = {node.dag_hash(): node for spec in selected for node in (spec, *_dependencies(spec))}
     wanted, modules = {spec.dag_hash() for spec in selected}, list[Module]()
     for key, spec in every.items():
         progress("loading", len(modules), len(every))
         modules.append(_module(spec, options, key in wanted))
-    return sorted(modules, key=lambda each: each.name)
+    return sorted(modules, key=lambda module: module.name)
 
 
 def warn_about_dependents(spec: Any) -> None:
     settings = load_build_settings()
     above = from_spack("store").db.installed_relatives(spec, "parents", transitive=True, deptype=("link", "run"))
-    selected = [each for each in above if settings.check("dependents") and specs.is_in_scope(each, settings)]
-    for text in (
-        warnings_about(modules_of(selected, Options(settings), lambda *_: None), settings, "spack") if selected else ()
-    ):
-        print(f"==> torchhooks: {text}", flush=True)
+    selected = [node for node in above if settings.check("dependents") and specs.is_in_scope(node, settings)]
+    if selected:
+        for text in warnings_about(modules_of(selected, Options(settings), lambda *_: None), settings, "spack"):
+            print(f"==> torchhooks: {text}", flush=True)
 
 
 def _dependencies(spec: Any) -> list[Any]:
     """Returns the link and run dependencies, without the externals that are part of the system."""
     below = spec.traverse(root=False, deptype=("link", "run"))
-    return [each for each in below if not each.external or specs.prefixes([each])]
+    return [node for node in below if not node.external or specs.prefixes([node])]
 
 
 def _module(spec: Any, options: Options, is_selected: bool) -> Module:

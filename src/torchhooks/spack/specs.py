@@ -19,7 +19,7 @@ from .recipe import clean_environment, first_named, with_site_packages
 
 def dependency(spec: Any, name: str) -> Any:
     nearest = [*spec.dependencies(), *spec.traverse(root=False, deptype=("link", "run"))]
-    return next((each for each in nearest if each.name == name), None)
+    return next((node for node in nearest if node.name == name), None)
 
 
 def label(spec: Any) -> str:
@@ -35,18 +35,18 @@ def is_in_scope(spec: Any, settings: Settings) -> bool:
     names = (spec.name, spec.name.removeprefix("py-"))
     is_excluded = not all(settings.covers(name, True) for name in names)
     by_default = spec.name == "py-torch" or any(
-        each.name == "py-torch" for direct in spec.dependencies() for each in direct.traverse(deptype=("link", "run"))
+        node.name == "py-torch" for direct in spec.dependencies() for node in direct.traverse(deptype=("link", "run"))
     )
     return has_mixin(spec) or (not is_excluded and any(settings.covers(name, by_default) for name in names))
 
 
 def prefixes(specs: Any) -> list[str]:
-    return [prefix for prefix in dict.fromkeys(str(each.prefix) for each in specs) if prefix not in SYSTEM_PREFIXES]
+    return [prefix for prefix in dict.fromkeys(str(spec.prefix) for spec in specs) if prefix not in SYSTEM_PREFIXES]
 
 
 def build_prefixes(spec: Any) -> list[str]:
     return prefixes(
-        [*spec.dependencies(), *(each for dep in spec.dependencies() for each in dep.traverse(deptype=("link", "run")))]
+        [*spec.dependencies(), *(node for dep in spec.dependencies() for node in dep.traverse(deptype=("link", "run")))]
     )
 
 
@@ -57,19 +57,19 @@ def python_of(spec: Any) -> str | None:
 
 
 def _targets(spec: Any, variant: str) -> list[str]:
-    holders = [each for each in (spec, dependency(spec, "py-torch")) if each and variant in each.variants]
-    return first_named(*(each.variants[variant].value for each in holders))
+    holders = [node for node in (spec, dependency(spec, "py-torch")) if node and variant in node.variants]
+    return first_named(*(holder.variants[variant].value for holder in holders))
 
 
 def gpus_of(spec: Any, settings: Settings) -> Sequence[Gpu]:
     """Returns the spec's own GPUs, else the package's in the settings, else its py-torch's, else the site's."""
     variants = ("cuda_arch", "amdgpu_target")
-    own = [first_named(spec.variants[each].value) if each in spec.variants else [] for each in variants]
-    return settings.with_default_gpus(*(_targets(spec, each) for each in variants)).with_gpus(*own).gpus
+    own = [first_named(spec.variants[variant].value) if variant in spec.variants else [] for variant in variants]
+    return settings.with_default_gpus(*(_targets(spec, variant) for variant in variants)).with_gpus(*own).gpus
 
 
 def _wants(spec: Any, switch: str, targets: str, toolkit: Any) -> bool | None:
-    holder = next((each for each in (spec, dependency(spec, "py-torch")) if each and switch in each.variants), None)
+    holder = next((node for node in (spec, dependency(spec, "py-torch")) if node and switch in node.variants), None)
     return bool(holder.satisfies(f"+{switch}")) if holder else bool(_targets(spec, targets) or toolkit) or None
 
 
@@ -89,7 +89,7 @@ def _run_environment(roots: Sequence[Any], paths: Sequence[str], python: Any) ->
 def _recipe_globals_kept(roots: Sequence[Any]) -> Iterator[None]:
     """Restores the recipe modules' globals, which Spack rewrites when it sets up run-only dependencies."""
     classes = {
-        cls for root in roots for each in root.traverse(deptype=("link", "run")) for cls in type(each.package).__mro__
+        cls for root in roots for node in root.traverse(deptype=("link", "run")) for cls in type(node.package).__mro__
     }
     modules = {cls.module for cls in classes if hasattr(cls, "module")}
     saved = {module: dict(vars(module)) for module in modules}
@@ -115,7 +115,7 @@ def stated_build(spec: Any, settings: Settings, environment: Mapping[str, str]) 
         "spack",
         environment,
         prefixes=build_prefixes(spec),
-        dependencies=[each.name for each in spec.dependencies()],
+        dependencies=[node.name for node in spec.dependencies()],
         torch_version=str(torch.version) if torch else None,
         gpus=gpus_of(spec, settings),
         site_gpus=gpus_of(spec, replace(settings, chosen=frozenset())),

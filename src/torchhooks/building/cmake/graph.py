@@ -57,7 +57,7 @@ class Graph(ABC):
         queue = list(lines)
         seen = {line.output for line in queue}
         for line in queue:
-            new = [each for each in self.siblings(line) if each.output not in seen]
-            seen.update(each.output for each in new)
+            new = [sibling for sibling in self.siblings(line) if sibling.output not in seen]
+            seen.update(sibling.output for sibling in new)
             queue += new
         return queue

@@ -21,6 +21,10 @@ def _target_directory(target: Target) -> str:
     return f"{target.folder}/CMakeFiles/{target.name}.dir"
 
 
+def _read(target: Target, name: str) -> str:
+    return read_text(f"{_target_directory(target)}/{name}", LARGEST)
+
+
 class MakefileGraph(Graph):
     def __init__(self, project: Project) -> None:
         super().__init__(project)
@@ -33,16 +37,14 @@ class MakefileGraph(Graph):
             self._add(target)
 
     def _add(self, target: Target) -> None:
-        text = read_text(f"{_target_directory(target)}/build.make", LARGEST)
+        text = _read(target, "build.make")
         node = os.path.relpath(f"{_target_directory(target)}/all", self.project.build)
         rules = {name for name, _ in _RULE.findall(text)}
         made = (rule.replace("\\", "") for rule in rules if LIBRARY_FILE.fullmatch(rule))
         self.outputs.update(os.path.normpath(os.path.join(self.project.build, path)) for path in made)
         if target.name != GATE and not all(map(_CMAKES_OWN.search, _RECIPE.findall(text))):
             self.steps.add(node)
-        commands = (
-            read_text(f"{_target_directory(target)}/link.txt", LARGEST).splitlines() if target.kind in _LINKED else []
-        )
+        commands = _read(target, "link.txt").splitlines() if target.kind in _LINKED else []
         words = split_command(max(commands, key=len, default=""), target.folder)
         if target.kind == "STATIC_LIBRARY":
             output = next((word for word in words if word.endswith(".a")), "")
@@ -66,9 +68,7 @@ class MakefileGraph(Graph):
         return self._compiles.get(home, {}).get(object_file)
 
     def _read_compiles(self, target: Target) -> dict[str, Compile]:
-        text = read_text(f"{_target_directory(target)}/flags.make", LARGEST) + read_text(
-            f"{_target_directory(target)}/build.make", LARGEST
-        )
+        text = "".join(_read(target, name) for name in ("flags.make", "build.make"))
         variables = {name: value.replace("\\#", "#") for name, value in _VARIABLE.findall(text)}
         compiles = {}
         for recipe in _RECIPE.findall(text):

@@ -75,7 +75,7 @@ class NinjaGraph(Graph):
         name = re.sub(r"\.([0-9a-f]{2})", lambda code: chr(int(code[1], 16)), name)
         while name and name not in self.project.targets:
             name = name.rpartition("_")[0]
-        commands = [each for each in self._command(statement).split(" && ") if each.strip() not in ("", ":")]
+        commands = [part for part in self._command(statement).split(" && ") if part.strip() not in ("", ":")]
         if name and commands:
             command = max(commands, key=len)
             words = tuple(split_command(command, self.project.build))

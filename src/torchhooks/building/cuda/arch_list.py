@@ -77,24 +77,19 @@ def plan_list(
             old, new = map(str, sorted([gpu.plain, other.plain]))
             faults.append(Fault("cuda-arch", GpuRenamed(old, new, toolkit.name, str(other.plain))))
             gpu = other
-        refuser, name = next((each for each in acceptors if not each.accepts(gpu)), None), str(gpu.plain)
+        refuser, name = next((tool for tool in acceptors if not tool.accepts(gpu)), None), str(gpu.plain)
         if refuser is None:
             planned.append(gpu)
         elif toolkit.has_dropped(gpu):
             faults.append(Fault("cuda-arch", GpuDropped(toolkit.name, name), _other_toolkit(gpu), facts=facts))
-        elif all(each.accepts(gpu.plain) for each in acceptors):
+        elif all(tool.accepts(gpu.plain) for tool in acceptors):
             planned.append(gpu._replace(suffix=""))
             faults.append(Fault("cuda-arch", SuffixRefused(refuser.name, str(gpu.target), name)))
         else:
             fallback = _fallback(gpu, acceptors)
             planned += [fallback] if fallback else []
-            newer = Advice("newer" if refuser is package else "advice")
-            remedies = _other_toolkit(gpu) if refuser is toolkit else (newer,)
-            if refuser is torch and gpu.other_name and torch.accepts(gpu.other_name.plain):
-                remedies = _other_toolkit(gpu.other_name)  # this torch knows the GPU only by its other number
-            elif refuser is torch and torch.has_dropped(gpu):
-                remedies = (Advice("leave_out"),)
             cause = GpuUnknown(refuser.name, name, str(fallback or ""))
+            remedies = _remedies(gpu, refuser, toolkit, torch)
             faults.append(Fault("cuda-arch", cause, remedies, facts={} if fallback else facts))
     if not planned:
         return (), faults
@@ -102,27 +97,36 @@ def plan_list(
     return (*lower, highest._replace(ptx=True)), faults + _too_long([*lower, highest], toolkit)
 
 
+def _remedies(
+    gpu: Capability, refuser: AcceptedCapabilities, toolkit: AcceptedCapabilities, torch: AcceptedCapabilities
+) -> tuple[Remedy, ...]:
+    if refuser is torch and gpu.other_name and torch.accepts(gpu.other_name.plain):
+        return _other_toolkit(gpu.other_name)  # this torch knows the GPU only by its other number
+    if refuser is torch and torch.has_dropped(gpu):
+        return (Advice("leave_out"),)
+    if refuser is toolkit:
+        return _other_toolkit(gpu)
+    return (Advice("advice" if refuser is torch else "newer"),)
+
+
 def _example(acceptors: Sequence[AcceptedCapabilities]) -> SetGpus:
     """Returns a fix that names GPUs which all the tools accept."""
     usual = parse_capabilities(SetGpus().capabilities)
-    accepted = [gpu for gpu in usual if all(each.accepts(gpu) for each in acceptors)]
+    accepted = [gpu for gpu in usual if all(tool.accepts(gpu) for tool in acceptors)]
     return SetGpus(tuple(str(gpu.target) for gpu in accepted or [_fallback(usual[0], acceptors) or usual[0]]))
 
 
 def _too_long(targets: Sequence[Capability], toolkit: AcceptedCapabilities) -> list[Fault]:
     if len(targets) <= table("cuda")["most_architectures"]:
         return []
-    spare = [
-        gpu
-        for gpu in targets
-        if any(each.plain < gpu.plain and each.runs_on(gpu, False, toolkit.release) for each in targets)
-    ]
+    older = {gpu: [target for target in targets if target.plain < gpu.plain] for gpu in targets}
+    spare = [gpu for gpu in targets if any(target.runs_on(gpu, False, toolkit.release) for target in older[gpu])]
     return [Fault("link-too-large", ListTooLong(len(targets)), facts={"spare": spell(spare)}, grade=Grade.GUESSED)]
 
 
 def _fallback(gpu: Capability, acceptors: Sequence[AcceptedCapabilities]) -> Capability | None:
-    known = [each for acceptor in acceptors for each in acceptor.known if not each.suffix and not each.is_jetson]
-    usable = [each for each in known if each <= gpu.plain and all(acceptor.accepts(each) for acceptor in acceptors)]
+    known = [target for tool in acceptors for target in tool.known if not target.suffix and not target.is_jetson]
+    usable = [target for target in known if target <= gpu.plain and all(tool.accepts(target) for tool in acceptors)]
     return max(usable)._replace(ptx=True) if usable else None
 
 
@@ -145,9 +149,28 @@ def validate_list(
     for_pytorch: bool,
 ) -> list[Fault]:
     """Checks a recipe's own list. Torch's CMake, unlike cpp_extension, allows empty entries and 8.6(8.0)."""
-    targets: list[Capability] = []
     words = _WITH_VIRTUAL.sub("", value).replace(";", " ").split() if for_cmake else value.replace(" ", ";").split(";")
-    problem: dict[str, Any] = {}
+    targets, problem = _parse_list(words, toolkit, torch)
+    if problem:
+        better = plan_list(targets or gpus, toolkit, torch)[0]
+        site_wide = SetGpus(tuple(str(target.target) for target in better)) if better else _example((toolkit, torch))
+        # PyTorch's recipes derive the list from the site's setting.
+        remedies: list[Remedy] = [*([Advice("set")] if better else []), site_wide if for_pytorch else Advice()]
+        facts = {**problem, "better": spell(better, ";")}
+        facts["unserved"] = [str(gpu.plain) for gpu in gpus if not toolkit.accepts(gpu.plain)]
+        return [Fault("cuda-arch", OwnListRefused(value), tuple(remedies), facts=facts)]
+    plain = (gpu.plain for gpu in gpus)
+    uncovered = [gpu for gpu in plain if not any(code.runs_on(gpu, code.ptx, toolkit.release) for code in targets)]
+    if uncovered and len(targets) == len(words):
+        return [Fault("cuda-arch", OwnListTooShort(value, spell(uncovered)))]
+    return _too_long(parse_capabilities(targets), toolkit)
+
+
+def _parse_list(
+    words: Sequence[str], toolkit: AcceptedCapabilities, torch: AcceptedCapabilities
+) -> tuple[list[Capability], dict[str, Any]]:
+    """Returns the capabilities among the words, and the facts about the last word that is refused."""
+    targets, problem = list[Capability](), dict[str, Any]()
     for position, word in enumerate(words, start=1):
         if _NAMED.fullmatch(word):
             continue
@@ -157,22 +180,9 @@ def validate_list(
             parsed = ()
         if spell(parsed) != word or len(parsed) != 1:
             problem = {"refuser": torch.name, "unparsed": word, "empty_at": "" if word else position}
-        elif refuser := next((each for each in (toolkit, torch) if not each.accepts(parsed[0])), None):
+        elif refuser := next((tool for tool in (toolkit, torch) if not tool.accepts(parsed[0])), None):
             problem = {"refuser": refuser.name, "unknown": word}
             if parsed[0].other_name and refuser.accepts(parsed[0].other_name):
                 problem["other_name"] = str(parsed[0].other_name.target)
         targets += parsed
-    if problem:
-        better = plan_list(targets or gpus, toolkit, torch)[0]
-        site_wide = SetGpus(tuple(str(each.target) for each in better)) if better else _example((toolkit, torch))
-        # PyTorch's recipes derive the list from the site's setting.
-        remedies: list[Remedy] = [*([Advice("set")] if better else []), site_wide if for_pytorch else Advice()]
-        facts = {**problem, "better": spell(better, ";")}
-        facts["unserved"] = [str(gpu.plain) for gpu in gpus if not toolkit.accepts(gpu.plain)]
-        return [Fault("cuda-arch", OwnListRefused(value), tuple(remedies), facts=facts)]
-    uncovered = [
-        gpu.plain for gpu in gpus if not any(each.runs_on(gpu.plain, each.ptx, toolkit.release) for each in targets)
-    ]
-    if uncovered and len(targets) == len(words):
-        return [Fault("cuda-arch", OwnListTooShort(value, spell(uncovered)))]
-    return _too_long(parse_capabilities(targets), toolkit)
+    return targets, problem

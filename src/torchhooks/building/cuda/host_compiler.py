@@ -53,6 +53,6 @@ def _refusal(nvcc: str, compiler: str | None, environment: tuple[tuple[str, str]
 def _newest_gcc(toolkit: Toolkit) -> int | None:
     rows = {release_of(release, "CUDA"): major for release, major in table("cuda")["newest_gcc"].items()}
     release = toolkit.accepted.release
-    return (
-        rows[max(each for each in rows if each <= release)] if release and min(rows) <= release <= max(rows) else None
-    )
+    if release is None or not min(rows) <= release <= max(rows):
+        return None
+    return int(rows[max(listed for listed in rows if listed <= release)])

@@ -38,21 +38,22 @@ class PackageRules:
         return AcceptedCapabilities(self.title, pattern=self.parses) if self.parses else None
 
     def numbers(self, targets: Sequence[Capability]) -> list[int]:
-        names = [self.instead.get(str(each.plain), str(each.plain)) for each in targets]
-        return [each.number for each in parse_capabilities(names)]
+        names = [self.instead.get(str(target.plain), str(target.plain)) for target in targets]
+        return [target.number for target in parse_capabilities(names)]
 
-    def compiles_kernels(self, build: Build) -> bool:
-        """Whether this build compiles kernels. Some packages leave that until run time."""
+    def kernel_sources(self, build: Build) -> Sequence[str]:
+        """Returns the kernel sources that this build compiles. Some packages leave that until run time."""
         is_asked = self.compiles_with_option and re.search(self.compiles_with_option, build.options)
-        return bool(is_asked or not self.compiles_if) or any(
+        is_switched_on = any(
             fnmatchcase(name, self.compiles_if) and name not in self.not_switches and value.strip() not in ("", "0")
             for name, value in {**build.environment, **build.own}.items()
         )
+        return build.device_sources if is_asked or is_switched_on or not self.compiles_if else ()
 
     def can_serve(self, gpu: Capability, toolkit: Release | None) -> bool:
         cubins = parse_capabilities(self.builds)
         is_above_the_floor = not self.floor or gpu.plain >= parse_capabilities(self.floor)[0]
-        return is_above_the_floor and (not cubins or any(each.runs_on(gpu.plain, False, toolkit) for each in cubins))
+        return is_above_the_floor and (not cubins or any(cubin.runs_on(gpu.plain, False, toolkit) for cubin in cubins))
 
 
 def rules_for(build: Build) -> PackageRules:

@@ -27,8 +27,8 @@ from ...host.python.torch import Torch
 from ...knowledge import table
 from ..cmake.suffixes import accepted_suffixes
 from ..description import Build
-from ..gpu_plan import GpuPlan, filled
-from ..kernel_detection import needs_gpu_variables, opts_out
+from ..gpu_plan import GpuPlan, filled, gpus_matter
+from ..kernel_detection import needs_gpu_variables
 from .arch_list import plan_list, validate_list
 from .host_compiler import check_host_compiler
 from .packages import PackageRules, rules_for
@@ -53,30 +53,34 @@ class OtherToolkitMajor(NamedTuple):
 
 def plan_cuda(build: Build) -> GpuPlan:
     torch = None if build.is_torch else build.torch
-    torch_is_cpu_only = torch is not None and torch.version is not None and not torch.cuda
-    if build.wants_cuda is False or torch_is_cpu_only or not (build.wants_cuda or torch):
-        return GpuPlan()
-    if not needs_gpu_variables(build) or opts_out(build, table("cuda")["opt_out"]):
+    if not _is_for_cuda(build, torch):
         return GpuPlan()
     rules = rules_for(build)
-    sources = [path for path in build.device_sources if path.endswith(".cu") and rules.compiles_kernels(build)]
-    named = [gpu for gpu in build.gpus if isinstance(gpu, Capability)]
+    sources = [path for path in rules.kernel_sources(build) if path.endswith(".cu")]
     toolkit = find_toolkit({**build.environment, **build.own}, build.cuda_home)
     if toolkit is None and not build.wants_cuda:
         remedy = UseToolkit(torch.cuda or "" if torch else "")
         fault = Fault("cpu-only-build", NoNvcc(), (remedy,), grade=Grade.GUESSED)
         return GpuPlan(faults=[fault] if sources else [])
     version = stated_release(build.cuda_version, "toolkit")
-    toolkit = toolkit or Toolkit(version, toolkit_accepts(version), build.cuda_home)
+    return _plan(build, rules, toolkit or Toolkit(version, toolkit_accepts(version), build.cuda_home), sources)
+
+
+def _is_for_cuda(build: Build, torch: Torch | None) -> bool:
+    if build.wants_cuda is False or (torch and torch.version is not None and not torch.cuda):
+        return False
+    return bool(build.wants_cuda or torch) and needs_gpu_variables(build, table("cuda")["opt_out"])
+
+
+def _plan(build: Build, rules: PackageRules, toolkit: Toolkit, sources: Sequence[str]) -> GpuPlan:
+    named = [gpu for gpu in build.gpus if isinstance(gpu, Capability)]
     wanted = named or visible_gpus()
     gpus = [gpu for gpu in wanted if rules.can_serve(gpu, toolkit.accepted.release)] or wanted
     targets, faults = _targets(build, rules, toolkit, gpus)
-    faults += version_mismatch(torch, toolkit.version)
+    faults += version_mismatch(None if build.is_torch else build.torch, toolkit.version)
     if sources or build.is_torch:
         faults += check_host_compiler(build, toolkit)
         faults += _unserved(rules, wanted, toolkit)
-    elif not (build.tool == "shell" and named):
-        faults = []
     values = {**_list_values(build, rules, targets), "home": toolkit.home or ""}
     # With no GPU to build for, a switch such as FORCE_CUDA could only turn a build that works into one that fails.
     has_gpus = bool(wanted or build.variable(ARCH_LIST))
@@ -85,12 +89,12 @@ def plan_cuda(build: Build) -> GpuPlan:
         runs_nvcc=True,
         gpus=gpus,
         variables=variables,
-        faults=faults,
+        faults=faults if gpus_matter(build, sources, named) else [],
         cmake_cache=filled(rules.cmake_cache, values),
         toolkit=toolkit.accepted.release,
         sources=sources,
         has_own_switches=bool(rules.variables),
-        will_compile=build.is_torch and build.tool != "shell",
+        will_compile=build.is_recipe_of_torch,
     )
 
 
@@ -112,11 +116,11 @@ def _targets(
 def _unserved(rules: PackageRules, wanted: Sequence[Capability], toolkit: Toolkit) -> list[Fault]:
     lacking = [gpu.plain for gpu in wanted if not rules.can_serve(gpu, toolkit.accepted.release)]
     can = f"only for {spell(parse_capabilities(rules.builds))}" if rules.builds else f"for {rules.floor} and later"
+    if not lacking:
+        return []
     if len(lacking) == len(wanted):
-        return [Fault("cuda-arch", PackageLacksGpus(rules.title, can, spell(lacking)), grade=Grade.GUESSED)] * bool(
-            wanted
-        )
-    return [left_out(lacking, f"{rules.title} builds {can}")] if lacking else []
+        return [Fault("cuda-arch", PackageLacksGpus(rules.title, can, spell(lacking)), grade=Grade.GUESSED)]
+    return [left_out(lacking, f"{rules.title} builds {can}")]
 
 
 def _is_read_by_cmake(build: Build) -> bool:
@@ -142,13 +146,13 @@ def version_mismatch(torch: Torch | None, nvcc: str | None) -> list[Fault]:
 
 def _list_values(build: Build, rules: PackageRules, targets: Sequence[Capability]) -> dict[str, str]:
     """Returns the values for the templates in knowledge/cuda.toml."""
-    suffixes = accepted_suffixes(build.environment, build.cmake) if any(each.suffix for each in targets) else ""
-    for_cmake = parse_capabilities([each if each.suffix in suffixes else each._replace(suffix="") for each in targets])
+    suffixes = accepted_suffixes(build.environment, build.cmake) if any(target.suffix for target in targets) else ""
+    for_cmake = parse_capabilities([gpu if gpu.suffix in suffixes else gpu._replace(suffix="") for gpu in targets])
     return {
         "torch": spell(list(targets), ";"),
-        "cmake": ";".join(f"{each.number}{each.suffix}{'' if each.ptx else '-real'}" for each in for_cmake),
+        "cmake": ";".join(f"{target.number}{target.suffix}{'' if target.ptx else '-real'}" for target in for_cmake),
         "numbers": ";".join(map(str, rules.numbers(targets))),
-        "majors": ";".join(dict.fromkeys(f"{each.major}0" for each in targets)),
+        "majors": ";".join(dict.fromkeys(f"{target.major}0" for target in targets)),
     }
 
 

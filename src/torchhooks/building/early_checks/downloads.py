@@ -1,4 +1,4 @@
-"""Warns about a setup.py that downloads a wheel in place of compiling. Forcing it to compile could break it."""
+"""Warns about a setup.py that downloads a wheel. It is not made to compile instead, as that could fail."""
 
 import re
 from typing import NamedTuple

@@ -30,7 +30,7 @@ def check_pins(build: Build) -> list[Fault]:
     release = re.match(r"\d+(\.\d+)+", build.torch_release or "")
     if release is None or build.is_torch:
         return []
-    pins = [each for each in _torch_pins(build) if not is_in_range(release[0], each)]
+    pins = [pin for pin in _torch_pins(build) if not is_in_range(release[0], pin)]
     package = f"{build.name} {build.version}".strip()
     return [Fault("version-conflict", TorchPinBroken(package, pin, release[0]), grade=Grade.GUESSED) for pin in pins]
 
@@ -44,7 +44,7 @@ def _torch_pins(build: Build) -> Iterator[str]:
         with suppress(InvalidRequirement):
             requirement = Requirement(text)
             applies = requirement.name.lower() == "torch" and requirement.specifier and requirement.marker is None
-            is_still_there = all(any(each.version in line for line in lines) for each in requirement.specifier)
+            is_still_there = all(any(clause.version in line for line in lines) for clause in requirement.specifier)
             if applies and (is_still_there or not lines):
                 yield str(requirement.specifier)
 

@@ -49,14 +49,14 @@ def hunk(path: str, steps: Sequence[Step], cache: Mapping[str, str], roots: Mapp
             "cmake_policy(POP)",
         ]
     added = "".join(f"+{line}\n" for line in [*lines, ""])
-    end = "\t" * (" " in path)  # a tab tells `patch` where a name with spaces ends
+    end = "\t" if " " in path else ""  # a tab tells `patch` where a name with spaces ends
     return f"--- a/{path}{end}\n+++ b/{path}{end}\n@@ -0,0 +1,{len(lines) + 1} @@\n{added}"
 
 
 def _commands(steps: Sequence[Step], roots: Mapping[str, str]) -> Iterator[str]:
     scripts: dict[str, str] = {}
     for kind, name, *rest in steps:
-        values = " ".join(scripts.get(each) or _word(each, roots) for each in rest)
+        values = " ".join(scripts.get(word) or _word(word, roots) for word in rest)
         target = _word(name, roots)
         if kind == "package":
             yield f"find_package({target} CONFIG REQUIRED HINTS {values})"

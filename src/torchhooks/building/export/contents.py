@@ -45,15 +45,17 @@ def contents_of(archive: Path, record: Mapping[str, Any]) -> Contents:
         text = Text(archive.joinpath(name).read_text(encoding="utf-8-sig"))
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"{archive / name} is not an easyconfig in Python's syntax: {error}") from None
-    files = {each: archive.joinpath(each).read_bytes() for each in map(os.path.basename, record["own_patches"])}
+    files = {patch: archive.joinpath(patch).read_bytes() for patch in map(os.path.basename, record["own_patches"])}
     changes = []
     for source in record["sources"]:
         source = {**source, "values": ast.literal_eval(source["values"])}
         place, patches = place_of(text, source), _patches(archive, source)
-        _add_patches(place, source, patches)
-        _add_variables(place, source)
-        files.update({each.name: each.content for each in patches})
-        changes += [f"{source['name']}: {each.reason}" for each in patches]
+        if patches:
+            _add_patches(place, source, patches)
+        if source["variables"]:
+            _add_variables(place, source)
+        files.update({patch.name: patch.content for patch in patches})
+        changes += [f"{source['name']}: {patch.reason}" for patch in patches]
         changes += [f"{source['name']}: set {', '.join(source['variables'])}"] if source["variables"] else []
     use_standard_easyblocks(text)
     return Contents({name: text.text.encode(), **files}, changes)
@@ -83,7 +85,7 @@ def _patches(archive: Path, source: Mapping[str, Any]) -> list[_Patch]:
 def _add_patches(place: Place, source: Mapping[str, Any], patches: list[_Patch]) -> None:
     """Adds the patches. EasyBuild matches checksums by position, so any missing earlier ones are added too."""
     known, inputs = len(source["values"]["checksums"]), source["inputs"]
-    for index in range(known, len(inputs)) if patches else ():
+    for index in range(known, len(inputs)):
         name, checksum = inputs[index]
         reason = "checksums go by position, so the patches' need these before them" if index == known else ""
         place.add_to_list("checksums", checksum and {name: checksum}, index, reason)
@@ -109,5 +111,5 @@ def _add_variables(place: Place, source: Mapping[str, Any]) -> None:
         variable, rest = split_root(value, source["roots"])
         word = (f'"${variable}"' if variable else "") + (shlex.quote(rest) if rest else "")
         commands.append(f"export {name}={_with_template(name, value) or word} && ")
-    for key in source["commands"] if commands else ():
+    for key in source["commands"]:
         place.put_in_front(key, commands, "build the kernels for the site's GPUs, even where none is visible")

@@ -23,8 +23,10 @@ def _change_one(text: Text) -> bool:
         if isinstance(node, ast.Assign) and (name := getattr(node.targets[0], "id", "")).startswith(_PARAMETER):
             text.remove(node, comment(f"{name} is gone: it is a parameter of torchhooks' easyblocks only", 0))
             return True
-        for index, key in enumerate(node.keys if isinstance(node, ast.Dict) else ()):
-            if isinstance(node, ast.Dict) and isinstance(key, ast.Constant) and str(key.value).startswith(_PARAMETER):
+        if not isinstance(node, ast.Dict):
+            continue
+        for index, key in enumerate(node.keys):
+            if isinstance(key, ast.Constant) and str(key.value).startswith(_PARAMETER):
                 text.remove_key(node, index)
                 return True
     return False

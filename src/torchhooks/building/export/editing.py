@@ -30,12 +30,12 @@ def sole_value(tree: ast.Module, name: str) -> ast.expr | None:
 
 def value_in(mapping: ast.Dict, key: str) -> ast.expr | None:
     pairs = zip(mapping.keys, mapping.values)
-    return next((value for each, value in pairs if isinstance(each, ast.Constant) and each.value == key), None)
+    return next((value for name, value in pairs if isinstance(name, ast.Constant) and name.value == key), None)
 
 
 def has_room(holder: ast.List) -> bool:
     """Whether an item can be added in line with the others, which a list written as `[{` ... `}]` does not allow."""
-    return not any(each.lineno == holder.lineno != each.end_lineno for each in holder.elts)
+    return not any(item.lineno == holder.lineno != item.end_lineno for item in holder.elts)
 
 
 def comment(text: str, indent: int) -> list[str]:
@@ -58,7 +58,7 @@ class Text:
     def _offset(self, line: int | None, column: int | None) -> int:
         assert line and column is not None
         before = self._lines[line - 1].encode()[:column].decode()  # the tree counts bytes
-        return sum(len(each) + 1 for each in self._lines[: line - 1]) + len(before)
+        return sum(len(text) + 1 for text in self._lines[: line - 1]) + len(before)
 
     def _span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         return self._offset(node.lineno, node.col_offset), self._offset(node.end_lineno, node.end_col_offset)
@@ -104,7 +104,7 @@ class Text:
     def add_item(self, holder: ast.List | ast.Dict, lines: Sequence[str], index: int | None = None) -> None:
         """Inserts `lines`, which end with a comma. A one-line list or dict is first split into one item per line."""
         if isinstance(holder, ast.List):
-            items = [(each, each) for each in holder.elts]
+            items = [(item, item) for item in holder.elts]
         else:
             items = [(key or value, value) for key, value in zip(holder.keys, holder.values)]
         (start, end), outer = self._span(holder), " " * self.indent_of(holder)

@@ -53,7 +53,7 @@ class _TopLevel:
         neighbours = {"patches": ["sources"], "checksums": ["patches", "sources"]}.get(key, ["dependencies"])
         anchors = next(filter(None, (assignments_to(tree, name) for name in [key, *neighbours])), tree.body)
         is_apart = key not in ("patches", "checksums") and not assignments_to(tree, key)
-        self.text.insert_after(anchors[-1], [""] * is_apart + list(lines))
+        self.text.insert_after(anchors[-1], ["", *lines] if is_apart else lines)
 
     def add_to_list(self, key: str, item: object, index: int, reason: str) -> None:
         lines, value = [*comment(reason, 16), *_item(item)], sole_value(self.text.tree, key)
@@ -105,7 +105,7 @@ class _LiteralEntry:
             added = "".join(f"\n{margin}{line}" for line in indented(lines))
             self.text.replace(value, f"{self.text.source(value)} + [{added}\n{margin}]")
         else:
-            inherited = [line for each in self.record["values"][key] for line in _item(each)]
+            inherited = [line for old in self.record["values"][key] for line in _item(old)]
             self._add_key([f"{key!r}: [", *indented([*inherited, *lines]), "],"])
 
     def put_in_front(self, key: str, commands: Sequence[str], reason: str) -> None:
@@ -146,7 +146,7 @@ class _ComputedEntry:
 
     def add_to_list(self, key: str, item: object, index: int, reason: str) -> None:
         items = self.values[key] = [*self.values[key][:index], item, *self.values[key][index:]]
-        self._set(key, "[", [line for each in items for line in _item(each)], "]", reason)
+        self._set(key, "[", [line for entry in items for line in _item(entry)], "]", reason)
 
     def put_in_front(self, key: str, commands: Sequence[str], reason: str) -> None:
         self._set(key, "(", _strings([*commands, self.values[key] or ""]), ")", reason)

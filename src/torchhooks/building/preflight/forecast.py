@@ -32,12 +32,14 @@ class PackageForecast(NamedTuple):
 
     @property
     def is_stopped(self) -> bool:
-        return any(each.stopped_by for each in (self.dependencies, *self.sources))
+        return any(forecast.stopped_by for forecast in (self.dependencies, *self.sources))
 
     @property
     def status(self) -> str:
-        findings = (finding for each in (self.dependencies, *self.sources) for finding in each.findings)
-        return "stopped" if self.is_stopped else "unchecked" if any(each.is_unchecked for each in findings) else "ok"
+        findings = (finding for forecast in (self.dependencies, *self.sources) for finding in forecast.findings)
+        if self.is_stopped:
+            return "stopped"
+        return "unchecked" if any(finding.is_unchecked for finding in findings) else "ok"
 
 
 class Preflight(NamedTuple):
@@ -47,7 +49,7 @@ class Preflight(NamedTuple):
 
     @property
     def ok(self) -> bool:
-        return all(each.status == "ok" for each in self.packages)
+        return all(package.status == "ok" for package in self.packages)
 
     def as_report(self) -> Report:
         """Returns a report in which a finding shared by several packages appears once, and names them all."""
@@ -56,9 +58,11 @@ class Preflight(NamedTuple):
         for package in self.packages:
             for forecast in (package.dependencies, *package.sources):
                 changes += [f"{package.name}: {forecast.name}: would {change}" for change in forecast.all_changes]
-                for each in forecast.findings:
-                    alike.setdefault((each.severity, each.message, each.fix), (each, {}))[1][package.name] = None
-        findings = [each.with_keys(affects=list(names)) for each, names in alike.values()]
+                for finding in forecast.findings:
+                    alike.setdefault((finding.severity, finding.message, finding.fix), (finding, {}))[1][
+                        package.name
+                    ] = None
+        findings = [finding.with_keys(affects=list(names)) for finding, names in alike.values()]
         return Report(findings, 0, changes, list(self.notes), {"packages": list(map(_package_row, self.packages))})
 
 
@@ -69,12 +73,12 @@ def _package_row(package: PackageForecast) -> dict[str, Any]:
         "dependencies": {"stopped_by": package.dependencies.stopped_by, "unknown": list(package.dependencies.unknown)},
         "sources": [
             {
-                "name": each.name,
-                "version": each.version,
-                "changes": each.all_changes,
-                "stopped_by": each.stopped_by,
-                "unknown": list(each.unknown),
+                "name": source.name,
+                "version": source.version,
+                "changes": source.all_changes,
+                "stopped_by": source.stopped_by,
+                "unknown": list(source.unknown),
             }
-            for each in package.sources
+            for source in package.sources
         ],
     }

@@ -40,15 +40,17 @@ def foresee_source(build: Build, settings: Settings, lacking: str = "") -> Forec
     if lacking and not build.survey.scripts and is_known_to_have_kernels(build):
         build = replace(build, survey=Survey(_ASSUMED_SOURCES))
     plan = prepare(build, settings)
-    certain = [each for each in plan.gpu.faults if each not in plan.gpu.pending]
-    likely = [each for each in plan.gpu.pending if not lacking and _will_meet(each, build, plan)]
+    certain = [fault for fault in plan.gpu.faults if fault not in plan.gpu.pending]
+    likely = [fault for fault in plan.gpu.pending if not lacking and _will_meet(fault, build, plan)]
     findings = judge([*certain, *likely, *plan.warnings], settings.policy, build.tool).findings
-    possible = judge([each for each in plan.gpu.pending if each not in likely], settings.policy, build.tool).findings
+    possible = judge([fault for fault in plan.gpu.pending if fault not in likely], settings.policy, build.tool).findings
     unknown = [
-        f"whether it compiles GPU kernels, in which case it is stopped: [{each.code}] {each.summary}; {each.fix}"
-        for each in possible
-        if each.severity != WAIVED
+        f"whether it compiles GPU kernels, in which case it is stopped: [{stop.code}] {stop.summary}; {stop.fix}"
+        for stop in possible
+        if stop.severity != WAIVED
     ]
+    if errors_in(findings):
+        return Forecast(build.name, build.version, findings=findings)
     if (
         plan.gpu.runs_nvcc
         and plan.gpu.sources
@@ -57,8 +59,11 @@ def foresee_source(build: Build, settings: Settings, lacking: str = "") -> Forec
         and not rules_for(build).builds
     ):
         unknown.append("whether the list of GPUs in its own build files serves the site's")
-    if errors_in(findings):
-        return Forecast(build.name, build.version, findings=findings)
+    return _with_cures(Forecast(build.name, build.version, (), findings, unknown), build, settings, plan, lacking)
+
+
+def _with_cures(forecast: Forecast, build: Build, settings: Settings, plan: Plan, lacking: str) -> Forecast:
+    findings, unknown = list(forecast.findings), list(forecast.unknown)
     changes = replace(plan, patches=[], variables={}).describe()
     for patch in plan.patches:
         result = apply_patch(patch, build.source) if build.source else None
@@ -70,10 +75,8 @@ def foresee_source(build: Build, settings: Settings, lacking: str = "") -> Forec
             unknown.append(f"whether it needs {os.path.basename(patch)}")
     if settings.cxx_standard:
         changes.append(f"compile every CMake target as C++{settings.cxx_standard} or later")
-    unknown += _cmake_cures(build, settings)
-    return Forecast(
-        build.name, build.version, changes, findings, [*unknown, lacking] if lacking else unknown, plan.variables
-    )
+    unknown += filter(None, [*_cmake_cures(build, settings), lacking])
+    return Forecast(build.name, build.version, changes, findings, unknown, plan.variables)
 
 
 def _has_own_list(build: Build) -> bool:

@@ -32,9 +32,9 @@ def _lines(forecast: Forecast, colour: bool) -> Iterator[str]:
 
 
 def render_preflight(preflight: Preflight, colour: bool = False) -> str:
-    stopped = [plain(each.name) for each in preflight.packages if each.is_stopped]
+    stopped = [plain(package.name) for package in preflight.packages if package.is_stopped]
     closing = f"{count(preflight.to_build, 'package')} to build, {len(preflight.packages)} in scope, "
-    unchecked = sum(each.status == "unchecked" for each in preflight.packages)
+    unchecked = sum(package.status == "unchecked" for package in preflight.packages)
     closing += f"{len(stopped)} would be stopped, {unchecked} unchecked" + "".join(f"\n  {name}" for name in stopped)
     notes = [f"note: {plain(note)}" for note in preflight.notes]
-    return "\n\n".join([*(render_package(each, colour) for each in preflight.packages), *notes, closing])
+    return "\n\n".join([*(render_package(package, colour) for package in preflight.packages), *notes, closing])

@@ -92,7 +92,7 @@ def excuse_for_hosts(unbound: Unbound) -> Diagnosis:
     installation = unbound.installation
     references = () if unbound.subject.must_load else unbound.references
     # Libraries such as FFTW's leave MPI for their users to link, so that any implementation will do.
-    unbound = unbound.without(each for each in references if each.name.startswith(_MPI_SYMBOL))
+    unbound = unbound.without(reference for reference in references if reference.name.startswith(_MPI_SYMBOL))
     for family, group in by_family(installation.families, references).items():
         defined = installation.hosts.defined(group, only_programs=family is not None)
         log.debug("a possible host of %s defines %d of its undefined symbols", unbound.loaded.path, len(defined))
@@ -121,15 +121,15 @@ def _candidates(unbound: Unbound, family: Family | None) -> Iterator[str]:
         yield from catalog.libraries_in(catalog.near_folders)
         if family is None and not subject.must_load:
             return
-        paths = [*(each.path for each in subject.process.objects), *catalog.audited]
+        paths = [*(library.path for library in subject.process.objects), *catalog.audited]
         yield from (path for path in paths if os.path.basename(path).startswith("lib"))
         yield from catalog.libraries_in([*search.run_path(loaded), *search.library_path(loaded.origin)])
         yield from catalog.libraries_in(catalog.all_folders)
-        yield from catalog.libraries_in(os.path.dirname(each.path) for each in closure(loaded))
+        yield from catalog.libraries_in(os.path.dirname(library.path) for library in closure(loaded))
         # The system's torch is no substitute for the one that the software was built with.
         yield from (path for path in catalog.system_libraries(search.glibc) if not families.is_torch(path))
 
-    linked = {link_name(each.path) for each in closure(loaded)}
+    linked = {link_name(library.path) for library in closure(loaded)}
     return (path for path in everywhere() if link_name(path) not in linked and (not family or family.has_library(path)))
 
 
@@ -153,7 +153,7 @@ def _providers(
 def _of_family(unbound: Unbound, family: Family, group: list[Reference]) -> Fault:
     installation, loaded = unbound.installation, unbound.loaded
     providers, unusable = _providers(unbound, group, family)
-    member = next((each for each in loaded.scope if each is not loaded and family.has_library(each.path)), None)
+    member = next((other for other in loaded.scope if other is not loaded and family.has_library(other.path)), None)
     if providers or member is None or (family.split and not family.is_torch):
         others = installation.catalog.exports(_candidates(unbound, family), loaded.file.machine)
         unfit = [] if providers else [twin.library for twin in find_twins(group[:5], others) if twin.is_abi]
@@ -183,7 +183,7 @@ def _of_openmp(unbound: Unbound, group: list[Reference]) -> Fault | None:
 def _of_no_family(unbound: Unbound, group: list[Reference]) -> Iterator[Fault]:
     installation, loaded, must_load = unbound.installation, unbound.loaded, unbound.subject.must_load
     for name, library in loaded.needs.items():
-        tied = [each for each in group if each.version and each.version.library == name]
+        tied = [reference for reference in group if reference.version and reference.version.library == name]
         if tied and isinstance(library, Loaded):
             yield _dropped(unbound, tied, library)
             group = without(group, tied)
@@ -200,7 +200,8 @@ def _of_no_family(unbound: Unbound, group: list[Reference]) -> Iterator[Fault]:
         group = without(group, (twin.reference for twin in twins))
     if group and must_load:
         is_pythons = all(reference.name.startswith(PYTHON_SYMBOL) for reference in group)
-        cause: Cause = OtherPythonSymbols() if is_pythons else UndefinedSymbols(min(each.text for each in group))
+        first = min(reference.text for reference in group)
+        cause: Cause = OtherPythonSymbols() if is_pythons else UndefinedSymbols(first)
         yield unbound.fault("undefined-symbol", cause, group, unusable=unusable)
     elif group:
         yield replace(

@@ -38,7 +38,7 @@ class NvccLine(NamedTuple):
     is_optional: bool = False  # belongs to a target that the build may not make, or may not install
 
     def serves(self, gpu: Capability, toolkit: Release | None) -> bool:
-        return not self.codes or any(each.target.runs_on(gpu.plain, each.is_ptx, toolkit) for each in self.codes)
+        return not self.codes or any(code.target.runs_on(gpu.plain, code.is_ptx, toolkit) for code in self.codes)
 
 
 def read_line(words: Sequence[str], folder: str, environment: Mapping[str, str]) -> NvccLine | None:
@@ -93,5 +93,5 @@ def _codes(found: Mapping[str, list[str]]) -> frozenset[Code]:
         groups += map(_codes_in, found["code"])
     elif found["arch"]:  # the short form, which adds PTX
         named = _codes_in(found["arch"][-1])
-        groups.append(named + [Code(each.target.plain, True) for each in named if not each.is_ptx])
+        groups.append(named + [Code(code.target.plain, True) for code in named if not code.is_ptx])
     return frozenset(code for group in groups for code in group) if all(groups) else frozenset()

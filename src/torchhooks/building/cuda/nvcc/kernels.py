@@ -19,11 +19,11 @@ def _code(path: str) -> str:
 
 
 def _with_headers(line: NvccLine, root: str) -> list[str]:
-    folders = [each for each in line.include_folders if f"{each}/".startswith(f"{root}/")]
+    folders = [folder for folder in line.include_folders if f"{folder}/".startswith(f"{root}/")]
     paths = [line.source]
     for path in paths:
         for name in _INCLUDE.findall(_code(path)):
-            places = (os.path.normpath(os.path.join(each, name)) for each in (os.path.dirname(path), *folders))
+            places = (os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), *folders))
             header = next(filter(os.path.isfile, places), None)
             if header and header not in paths and len(paths) < _MOST_HEADERS:
                 paths.append(header)

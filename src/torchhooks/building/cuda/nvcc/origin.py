@@ -26,7 +26,7 @@ def chosen_list(given: Mapping[str, str], built: Collection[int], gpu: Capabilit
 
 def _serves(value: str, gpu: Capability) -> bool:
     try:
-        return any(each.runs_on(gpu, each.ptx) for each in parse_capabilities(value))
+        return any(target.runs_on(gpu, target.ptx) for target in parse_capabilities(value))
     except UsageError:  # named architectures, or flags
         return False
 

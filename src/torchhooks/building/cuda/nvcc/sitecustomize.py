@@ -165,11 +165,11 @@ def _rehearse(module: Any, command: Any, build_extensions: Any, folder: str) -> 
         )
 
     # A project's own build_extension may do anything, so it is not run, and the recorded commands may be incomplete.
-    owners = [each for each in type(command).__mro__ if "build_extension" in vars(each)]
+    owners = [cls for cls in type(command).__mro__ if "build_extension" in vars(cls)]
     is_complete = all(
-        each.__module__.split(".")[0] in ("setuptools", "distutils", "Cython", "torch") for each in owners
+        owner.__module__.split(".")[0] in ("setuptools", "distutils", "Cython", "torch") for owner in owners
     )
-    is_complete = is_complete and all(each.sources for each in command.extensions)
+    is_complete = is_complete and all(extension.sources for extension in command.extensions)
     command.extensions = list(filter(_device_sources, command.extensions))
     command.compiler.spawn = command.compiler.call = note_command
     command.build_extension, command.parallel, module._run_ninja_build = compile_only, None, note_ninja

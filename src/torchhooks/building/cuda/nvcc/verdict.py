@@ -1,4 +1,7 @@
-"""Checks all of a project's nvcc commands together: kernels for one special GPU are fine next to general ones."""
+"""Checks that a project's nvcc commands compile code for each of the site's GPUs.
+
+They are judged together, because kernels for one special GPU are fine where general ones serve the others.
+"""
 
 from __future__ import annotations
 
@@ -81,7 +84,7 @@ def check_lines(project: NvccLines, build: Build, expected: Expectation, session
     too_old: list[Capability] = []
     lacking: dict[tuple[str, bool], list[Capability]] = {}
     culprits: dict[NvccLine, None] = {}
-    for gpu in dict.fromkeys(each.plain for each in expected.gpus):
+    for gpu in dict.fromkeys(named.plain for named in expected.gpus):
         without, is_certain = _left_out(project, build, gpu, expected.toolkit, f"{session}/served-{gpu}")
         if without:
             built = {code.target.number for line in without for code in line.codes}
@@ -114,22 +117,23 @@ def _left_out(
     project: NvccLines, build: Build, gpu: Capability, toolkit: Release | None, served_mark: str
 ) -> tuple[list[NvccLine], bool]:
     """Returns the commands to report for this GPU, and whether the GPU is certain to get no code at all."""
-    root = project.root
-    without = [line for line in project.lines if not line.serves(gpu, toolkit)]
+    root, was_served = project.root, os.path.exists(served_mark)  # by an earlier project of this build
     serving = [line for line in project.lines if line.serves(gpu, toolkit)]
-    was_served = os.path.exists(served_mark)  # by an earlier project of this build
     if any(not line.is_optional and may_have_kernels(line, root) for line in serving):
         open(served_mark, "w").close()
-    without = [line for line in without if not line.is_optional and may_have_kernels(line, root)]
-    serving = [line for line in serving if without and may_have_kernels(line, root)]
-    portable = [line for line in without if any(not code.target.suffix for code in line.codes)]
+    without = _lines_without(project, gpu, toolkit)
     if was_served or not without:
         return [], False
-    if serving:
-        is_most = len(portable) > sum(not line.is_optional for line in serving)
-        return (portable if is_most else []), False
+    portable = [line for line in without if any(not code.target.suffix for code in line.codes)]
+    if serving := [line for line in serving if may_have_kernels(line, root)]:
+        return (portable if len(portable) > sum(not line.is_optional for line in serving) else []), False
     is_whole = project.is_complete and _is_whole_package(project, build, bool(portable))
     return without, is_whole and any(has_kernels(line, root) for line in without)
+
+
+def _lines_without(project: NvccLines, gpu: Capability, toolkit: Release | None) -> list[NvccLine]:
+    lines = (line for line in project.lines if not line.is_optional and not line.serves(gpu, toolkit))
+    return [line for line in lines if may_have_kernels(line, project.root)]
 
 
 def _is_whole_package(project: NvccLines, build: Build, is_portable: bool) -> bool:

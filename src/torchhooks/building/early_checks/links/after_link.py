@@ -32,7 +32,7 @@ from .rehearsal import Rehearsal
 
 def library_folders(words: Sequence[str], start: str, environment: Mapping[str, str]) -> list[str]:
     """Returns the directories that the linker searched, because RPATH or RUNPATH may be set only at install time."""
-    folders = [os.path.dirname(each.path) for each in inputs(Files(), words, start, ()) if each.path]
+    folders = [os.path.dirname(library.path) for library in inputs(Files(), words, start, ()) if library.path]
     variables = (environment.get(name, "") for name in ("LD_LIBRARY_PATH", "LIBRARY_PATH"))
     return list(filter(None, dict.fromkeys([*folders, *link_folders(words, start), *":".join(variables).split(":")])))
 
@@ -71,7 +71,7 @@ class _Library:
     linker: Linker
 
     def wrong_openmp(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
-        """Only a runtime defines what the compiler calls, so other missing libraries and later objects do not count."""
+        """Only a runtime defines OpenMP's symbols, so later sources and other missing libraries do not count."""
         families, references = self.families, openmp.openmp_references(self.families, undefined)
         if not (references and openmp.has_wrong_runtime(families, self.root, references)):
             return

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from ....auditing.checks.symbols.underlinking import underlinked
 from ....auditing.installation.catalog import Catalog
 from ....auditing.installation.families import Families, link_name
+from ....binary.elf.symbols import Reference
 from ....findings.fault import Fault
 from ....findings.remedy import AddDependency, Advice
 from ....findings.severity import Grade
@@ -78,8 +79,8 @@ class _Checker:
         if not (absent or needs or not_pic):
             self._checked_ok.add(key)
             return
-        for each in absent:
-            yield from self._absent(line, each)
+        for wanted in absent:
+            yield from self._absent(line, wanted)
         answer = (
             self.rehearsal.link(line) if (needs or not_pic) and not absent and self._has_final_inputs(line) else None
         )
@@ -91,16 +92,16 @@ class _Checker:
     def _locate(self, line: LinkLine) -> tuple[list[str], list[str], list[Input]]:
         """Returns the libraries that exist, those that do not yet, and those that the build will not make either."""
         present, unbuilt, absent = list[str](), list[str](), list[Input]()
-        for each in self.link_inputs.inputs_of(line):
-            is_own = each.path in self.graph.outputs if each.path else each.name in self.link_inputs.built_names
-            path = each.path
-            if path is None and not is_own and self.linker.finds(line, each):
-                present += filter(None, [self.linker.path_of(line, each)])
+        for wanted in self.link_inputs.inputs_of(line):
+            is_own = wanted.path in self.graph.outputs if wanted.path else wanted.name in self.link_inputs.built_names
+            path = wanted.path
+            if path is None and not is_own and self.linker.finds(line, wanted):
+                present += filter(None, [self.linker.path_of(line, wanted)])
             elif path and not is_own and os.path.exists(path):
                 present.append(path)
             else:
-                unbuilt.append(path or f"lib{each.name}.so")
-                absent += [] if is_own else [each]
+                unbuilt.append(path or f"lib{wanted.name}.so")
+                absent += [] if is_own else [wanted]
         return present, unbuilt, absent
 
     def _will_run(self, line: LinkLine) -> bool:
@@ -117,8 +118,8 @@ class _Checker:
         """Whether the link will run, and no custom step can change its libraries first."""
         places = [*link_folders(line.words, line.folder), *self.link_inputs.outside_libraries([line])]
         may_change = self._has_external_project or any(map(self._in_tree, places))
-        archives = [each for each in self.graph.with_siblings([line]) if each.target.kind == "STATIC_LIBRARY"]
-        may_change |= any(each.node in self.graph.steps for each in archives)
+        archives = [linked for linked in self.graph.with_siblings([line]) if linked.target.kind == "STATIC_LIBRARY"]
+        may_change |= any(archive.node in self.graph.steps for archive in archives)
         return self._will_run(line) and not (may_change and self.graph.has_step_before(line, self._to_build))
 
     def _absent(self, line: LinkLine, wanted: Input) -> Iterator[Fault]:
@@ -144,31 +145,34 @@ class _Checker:
         references, is_certain = need.references, False
         if answer and answer.refused:
             said = set(re.findall(r"[\w.$]+", "".join(re.findall(r"undefined (?:reference|symbol).*\n", answer.text))))
-            named = [each for each in references if each.text in said]
+            named = [reference for reference in references if reference.text in said]
             references, is_certain = named or references, bool(named)
         elif answer and answer.status == 0:
             if line.target.kind == "EXECUTABLE":
                 return
-            # A shared library links with undefined symbols, and then does not load.
-            folders = library_folders(line.words, line.folder, self.link_inputs.environment)
-            made = [os.path.dirname(path) for path in self.rehearsal.made()]
-            undefined = undefined_in(answer.output, [*made, *folders])
-            if undefined is not None:
-                names = {each.name for each in undefined}
-                references = [each for each in references if each.name in names]
-                left = self.rehearsal.left_undefined(line, references) if references else []
-                if left == []:
-                    return
-                references, is_certain = (
-                    left or references,
-                    bool(left and need.family and not need.family.loaded_by_torch),
-                )
+            references, is_undefined = self._undefined_at_load(line, references, answer)
+            if not references:
+                return
+            is_certain = bool(is_undefined and need.family and not need.family.loaded_by_torch)
         elif need.family and self._will_run(line) and self.rehearsal.cannot_compile(line):
             # A bare link name also brings no headers and no C++ standard, so the same fault can end the build sooner.
             is_certain = not self.graph.has_step_before(line, self._to_build)
         facts = {"archive": need.archive, "maybe_unused": "" if is_certain or answer else need.archive}
         fault = underlinked(line.output, references, need.family, need.providers, self.link_inputs.environment, **facts)
         yield replace(fault, grade=Grade.DERIVED) if is_certain and not answer else _graded(fault, is_certain)
+
+    def _undefined_at_load(
+        self, line: LinkLine, references: list[Reference], answer: Answer
+    ) -> tuple[list[Reference], bool]:
+        """A shared library links with undefined symbols. Returns those that may stay so, and whether they surely do."""
+        folders = library_folders(line.words, line.folder, self.link_inputs.environment)
+        undefined = undefined_in(answer.output, [*map(os.path.dirname, self.rehearsal.made()), *folders])
+        if undefined is None:
+            return references, False
+        names = {reference.name for reference in undefined}
+        references = [reference for reference in references if reference.name in names]
+        left = self.rehearsal.left_undefined(line, references) if references else []
+        return (references, False) if left is None else (left, True)
 
     def _maybe_not_pic(self, line: LinkLine, archives: Sequence[str]) -> list[str]:
         new = [path for path in archives if path not in self._pic and os.path.getsize(path) <= _LARGEST_PROBED]

@@ -84,4 +84,4 @@ def script_inputs(files: Files, path: str, folders: Sequence[str]) -> list[str]:
     listed = _SCRIPT_INPUTS.search(read_text(path))
     words = [word.strip('"') for word in re.findall(r'"[^"]*"|[^\s(),]+', listed[1])] if listed else []
     words = [word if word.startswith(("/", "-l")) else f"-l:{word}" for word in words]
-    return [each.path for each in inputs(files, words, "/", [os.path.dirname(path), *folders]) if each.path]
+    return [library.path for library in inputs(files, words, "/", [os.path.dirname(path), *folders]) if library.path]

@@ -25,7 +25,7 @@ class LinkInputs:
         extra = [environment.get(name, "") for name in ("LIBRARY_PATH", "SPACK_LINK_DIRS", "SPACK_STORE_LINK_DIRS")]
         self.folders = list(dict.fromkeys([*filter(None, ":".join(extra).split(":")), *project.implicit_folders]))
         implicit = [name if "/" in name else f"-l{name}" for name in project.implicit_libraries]
-        self.implicit = [each.path for each in inputs(self.files, implicit, "/", self.folders) if each.path]
+        self.implicit = [library.path for library in inputs(self.files, implicit, "/", self.folders) if library.path]
         self._system = System(self.files, environment)
         self._inputs: dict[tuple[str, tuple[str, ...]], tuple[Input, ...]] = {}
         self._exports: dict[str, list[Exports]] = {}
@@ -37,7 +37,7 @@ class LinkInputs:
         return self._inputs[key]
 
     def outside_libraries(self, lines: Iterable[LinkLine]) -> Iterator[str]:
-        paths = (each.path for line in lines for each in self.inputs_of(line))
+        paths = (library.path for line in lines for library in self.inputs_of(line))
         return (path for path in paths if path and path not in self.graph.outputs)
 
     def exports_of(self, path: str) -> list[Exports]:
@@ -47,10 +47,10 @@ class LinkInputs:
             if file := self.files.elf(path):
                 root = self._system.start_host(file.machine).dlopen(path)
                 loaded = closure(root) if isinstance(root, Loaded) else []
-                self._exports[path] = [Exports(each.path, each.file.symbols) for each in loaded]
+                self._exports[path] = [Exports(library.path, library.file.symbols) for library in loaded]
             elif exports := read_exports(path):
                 self._exports[path] = [exports]
             else:
                 behind = script_inputs(self.files, path, self.folders)
-                self._exports[path] = [exports for each in behind for exports in self.exports_of(each)]
+                self._exports[path] = [exports for member in behind for exports in self.exports_of(member)]
         return self._exports[path]

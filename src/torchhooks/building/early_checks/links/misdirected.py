@@ -41,9 +41,9 @@ def check_imported_targets(running: RunningBuild, project: Project) -> Iterator[
 
 
 def _links_wanted(link_inputs: LinkInputs, line: LinkLine, cause: MisdirectedTarget, uses_only_wanted: bool) -> bool:
-    if any(each.name == cause.wanted for each in link_inputs.inputs_of(line)):
+    if any(library.name == cause.wanted for library in link_inputs.inputs_of(line)):
         return True
-    if all(link_name(each.path) != cause.wanted for each in link_inputs.exports_of(cause.location)):
+    if all(link_name(exports.path) != cause.wanted for exports in link_inputs.exports_of(cause.location)):
         return False
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
         return not uses_only_wanted or Linker(scratch, link_inputs.environment).keeps(line, cause.location)

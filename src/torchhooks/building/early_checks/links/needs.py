@@ -49,8 +49,8 @@ class Needs:
             if family and owner and family.name in owner.requires:
                 yield Need(path, group, family, list(providers))
                 continue
-            for found in [list(providers)] if family and providers else [[each] for each in providers]:
-                yield Need(path, [reference for each in found for reference in providers[each]], family, found)
+            for found in [list(providers)] if family and providers else [[provider] for provider in providers]:
+                yield Need(path, [reference for provider in found for reference in providers[provider]], family, found)
 
     def _archive(self, path: str) -> tuple[Archive, list[Reference]] | None:
         if path not in self._archives:
@@ -69,7 +69,7 @@ class Needs:
             for other in available:
                 if (path, other) not in self._satisfied:
                     exports = self.link_inputs.exports_of(other)
-                    self._satisfied[path, other] = [found for each in exports for found in each.satisfied(needs)]
+                    self._satisfied[path, other] = [found for table in exports for found in table.satisfied(needs)]
             met = (reference for other in available for reference in self._satisfied[path, other])
             self._lacking[path, available] = without(needs, met)
         return self._lacking[path, available]

@@ -54,7 +54,7 @@ class Rehearsal:
             if answer is None or answer.status != 0:
                 return None
             made[sibling.output] = answer.output
-        paths = (each.path for each in self.link_inputs.inputs_of(line) if each.path != line.output)
+        paths = (library.path for library in self.link_inputs.inputs_of(line) if library.path != line.output)
         if not line.is_plain or any(path in self.graph.outputs and path not in made for path in paths):
             return None
         return self.linker.link(line, [*(made.get(line.path(word), word) for word in line.words), "-Wl,--no-demangle"])
@@ -131,10 +131,10 @@ class Rehearsal:
                 if b"__gnu_lto_slim" in names:
                     return None  # its symbols are in the compiler's own format
                 defined |= names
-        return [each for each in references if each.name not in defined]
+        return [reference for reference in references if reference.name not in defined]
 
 
 def _is_safe(command: Compile) -> bool:
     return (
-        "-o" in command.words and "&&" not in command.words and any(each.endswith(_SOURCES) for each in command.words)
+        "-o" in command.words and "&&" not in command.words and any(word.endswith(_SOURCES) for word in command.words)
     )
