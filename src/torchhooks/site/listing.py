@@ -52,19 +52,15 @@ class Loaded(NamedTuple):
     is_withheld: bool = False  # the site forbids or hides the module on purpose
 
 
-def clean_base(tool: ModuleTool, environment: Mapping[str, str], seconds: float) -> dict[str, str]:
-    """Returns the environment after `module purge`. Sticky modules stay, as they do for users."""
-    base = {**environment, "PYTHONNOUSERSITE": "1"}
-    return tool.ask(["purge"], base, seconds).applied_to(base) if base.get("LOADEDMODULES") else base
-
-
 class Listing:
     def __init__(self, environment: Mapping[str, str], options: Options, jobs: int, progress: Progress) -> None:
         tool = ModuleTool.find(environment)
         if tool is None or not os.access(tool.command, os.X_OK):
             raise UsageError("no module tool is set up: LMOD_CMD or MODULES_CMD must name Lmod or Environment Modules")
         self.options, self.progress = options, progress
-        self.base = clean_base(tool, environment, options.settings.trial_seconds)
+        self.base = {**environment, "PYTHONNOUSERSITE": "1"}
+        if self.base.get("LOADEDMODULES"):  # sticky modules survive the purge, as they do for users
+            self.base = tool.ask(["purge"], self.base, options.settings.trial_seconds).applied_to(self.base)
         self.folder = cache(lambda top: ModuleFolder(top, tool.is_lmod))
         self.loader = Loader(tool, self.base, jobs, options.settings.trial_seconds)
         self.modules: dict[str, ListedModule] = {}  # by file

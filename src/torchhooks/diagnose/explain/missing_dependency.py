@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -74,7 +75,8 @@ def _from_the_machine(kind: str, asked: str, name: str, provider: Mapping[str, A
     file = f"lib{name}.so" if kind == "library" else name
     found = machine.find("library" if kind == "soname" else kind, file)
     own = provider.get("variable", "")
-    if kind == "command" and own and machine.environment.get(own) == asked and not _exists(asked, machine):
+    is_named = kind == "command" and own and machine.environment.get(own) == asked
+    if is_named and not shutil.which(asked, os.F_OK, machine.environment.get("PATH", "")):
         fix = f"{own} names {asked}, which does not exist: run `unset {own}`, or load the module that has it"
         return {**_SETTLED, "fix": fix}
     if not own.startswith("TRITON"):  # Triton does not look on PATH
@@ -83,11 +85,6 @@ def _from_the_machine(kind: str, asked: str, name: str, provider: Mapping[str, A
         return {}
     others = ", ".join(place.module or place.folder for place in found[1:])
     return {**_SETTLED, "fix": _fix_for(found[0], kind, file, own), "also": others and f"{file} is also in {others}"}
-
-
-def _exists(command: str, machine: Machine) -> bool:
-    folders = machine.environment.get("PATH", "").split(":")
-    return any(os.path.isfile(os.path.join(folder, command)) for folder in folders)
 
 
 def _fix_for(found: Found, kind: str, file: str, own_variable: str) -> str:
