@@ -98,6 +98,19 @@ def test_a_waiver_for_a_package_and_one_that_it_was_built_with(lab, either):
     assert statuses(either.report())["bar/1"] == "ok"
 
 
+def test_a_module_whose_directories_have_been_emptied(lab):
+    site = ModuleSite(lab)
+    library = site.library("purged/1", "libx.so")
+    write(site.prefix("purged/1") / "easybuild/purged.eb", ""), (site.prefix("purged/1") / "lib64").symlink_to("lib")
+    write(site.prefix("bundle/1") / "easybuild/bundle.eb", "")
+    site.module("purged/1"), site.module("bundle/1", text=f'setenv("EBROOTBUNDLE", "{site.prefix("bundle/1")}")')
+    assert statuses(site.report())["purged/1"] == "ok"
+    library.unlink()
+    report = site.report()
+    assert (statuses(report)["purged/1"], statuses(report)["bundle/1"]) == ("broken", "ok")
+    assert "holds no file" in report["findings"][0]["message"]
+
+
 def test_a_library_that_leaves_mpi_to_its_user(either):
     either.library("mpi/1", "libmpi.so", defines("MPI_Barrier")), either.module("mpi/1")
     either.library("fft/1", "libfft_mpi.so", uses("MPI_Barrier")), either.module("fft/1", "mpi/1")

@@ -86,11 +86,29 @@ def _inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspectio
     module = task.module
     files = Files(options.root, parse_cache, (*module.roots, *task.dependency_roots), options.removed)
     roots = [root for root in module.roots if files.names(root) != frozenset() or os.path.isdir(root)]
-    if not roots:
-        return Inspection([Fault("missing-installation", NoInstallation(module.roots[0]), file=module.roots[0])])
+    if not roots or (not module.is_external and _is_emptied(module, roots, files)):
+        folder, facts = module.roots[0], {"state": "holds no file" if roots else "does not exist"}
+        return Inspection([Fault("missing-installation", NoInstallation(folder), file=folder, facts=facts)])
     libraries = {name for folder in module.library_folders for name in files.names(folder) or () if ".so" in name}
     inspection = Inspection() if module.is_external else _audit(task, roots, files, options)
     return inspection._replace(libraries=sorted(libraries))
+
+
+def _is_emptied(module: Module, roots: list[str], files: Files) -> bool:
+    """Whether the module puts directories on a search path, and has no file but its installer's records."""
+    if not module.own_entries("PATH", "LD_LIBRARY_PATH", "PYTHONPATH"):
+        return False  # a bundle or a toolchain installs nothing
+    folders = list(roots)
+    for folder in folders:
+        names = files.names(folder)
+        if names is None:
+            return False  # the audit will say that it cannot be read
+        for path in (f"{folder}/{name}" for name in names - {"easybuild", ".spack"}):
+            if not os.path.isdir(path) or (os.path.islink(path) and not module.owns(os.path.realpath(path))):
+                return False
+            if not os.path.islink(path):
+                folders.append(path)
+    return True
 
 
 def _audit(task: Task, roots: list[str], files: Files, options: Options) -> Inspection:
