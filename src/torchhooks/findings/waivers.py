@@ -38,7 +38,8 @@ class Waiver(NamedTuple):
     def covered(self, fault: Fault, readable: Mapping[str, str]) -> tuple[str, ...] | None:
         """Returns the fault's symbols that this waiver covers, or None if it does not apply at all."""
         paths = (fault.file, fault.user, os.path.basename(fault.file), os.path.basename(fault.user))
-        if self.code != fault.code or not _matches(self.files, *paths) or not _matches(self.libraries, fault.library):
+        libraries = (fault.library, *map(os.path.basename, fault.facts.get("providers", ())))
+        if self.code != fault.code or not _matches(self.files, *paths) or not _matches(self.libraries, *libraries):
             return None
         if self.packages and not self.is_for(fault.owners):
             return None

@@ -21,9 +21,12 @@ def as_for_a_site(fault: Fault, blame: Blame, module: Module, inspection: Inspec
     is_offered = name.startswith("lib") and folder in module.library_folders
     if fault.code == "unreadable-file" and not fault.is_opened_later:
         return fault.knowing(is_named=True) if is_offered or folder in module.own_entries("PATH") else fault
-    if not is_offered:
-        return fault
-    is_only_offered = not fault.user and not is_tagged_as_module(name)
+    return _of_an_offered_library(fault, blame, module, inspection) if is_offered else fault
+
+
+def _of_an_offered_library(fault: Fault, blame: Blame, module: Module, inspection: Inspection) -> Fault:
+    path = fault.user or fault.file
+    is_only_offered = not fault.user and not is_tagged_as_module(path)
     if is_only_offered and fault.code == "underlinked" and link_name(fault.library) in COMPILER_RUNTIMES:
         return fault.as_a_risk()  # every program that links it brings that runtime
     has_worked = blame.why in ("changed", "lost")
