@@ -50,14 +50,15 @@ def stocked_site(home, standins, release="5.4"):
     return site
 
 
-def add_probe(site, name, *extra_files):
+def add_probe(site, name, *extra_files, code=""):
     """A pure-Python package that writes down the environment of its build. It compiles no `extra_files`."""
     record = site.home / f"{name}.json"
     write(
         site.home / f"probes/{name}/setup.py",
         PROBE.format(record=str(record), name=name) + "# ext_modules=[CUDAExtension()]\n",
     )
-    for file in (f"{name}.py", *extra_files):
+    write(site.home / f"probes/{name}/{name}.py", code)
+    for file in extra_files:
         write(site.home / f"probes/{name}/{file}", "")
     site.add_source(site.home / f"probes/{name}")
     return record

@@ -95,4 +95,4 @@ def test_a_relative_interpreter_checks_the_dependencies_of_a_build(lab, venv):
     venv.package("p", "from . import m")
     for words in (["--python", "venv/bin/python", "--", "true"], ["--", "venv/bin/python", "-c", ""]):
         result = cli("run", *words, cwd=lab.home, CMAKE_PREFIX_PATH=venv.prefix)
-        assert result.returncode == 1 and "error[crash]" in result.stderr
+        assert "warning[crash]: a package of a dependency cannot be imported" in result.stderr

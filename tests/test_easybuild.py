@@ -154,9 +154,9 @@ def test_the_audit_judges_without_build_dependencies(lab, site):
 def test_a_broken_dependency_stops_the_build_unless_the_recipe_cures_it(lab, site):
     tls = '__thread char block[8] __attribute__((tls_model("initial-exec"), aligned(128))); char *f() { return block; }'
     malloc = lab.library("malloc/libtcmalloc.so", tls + defines("unused"))
-    lab.module("piece/lib/python3/site-packages/_piece.so", "", malloc, runpath(malloc.parent))
-    site.add_module("Piece", "1.0", lab.home / "piece")
-    record = add_probe(site, "probe")
+    module = lab.module("piece/lib/python3/site-packages/_piece.so", "", malloc, runpath(malloc.parent))
+    site.add_module("Piece", "1.0", lab.home / "piece", f'prepend_path("PYTHONPATH", "{module.parent}")')
+    record = add_probe(site, "probe", code="import _piece")
     common = {"dependencies": [*WITH_GLOO, ("Piece", "1.0")], "exts_list": [("probe", "1.0")]}
     result = site.eb(easyconfig(site, "PythonBundle", "b", **common), HOOKS)
     assert_stopped(result, "static-tls")
@@ -385,12 +385,15 @@ def test_an_indirect_dependency_is_checked_before_the_build(lab, site):
     lab.module("deep/lib/python3/site-packages/deep.so", constructor("abort()"))
     site.add_module("Deep", "1.0", lab.home / "deep")
     site.add_module("Middle", "1.0", lab.home / "none", 'depends_on("Deep/1.0")')
-    record = add_probe(site, "probe")
+    record = add_probe(site, "probe", code="import deep")
     recipe = easyconfig(
         site, "PythonBundle", "b", dependencies=[*WITH_GLOO, ("Middle", "1.0")], exts_list=[("probe", "1.0")]
     )
     assert_stopped(site.eb(recipe, HOOKS), "crash")
     assert not record.exists()
+    add_probe(site, "probe")  # now it has no use for that package
+    assert_built(unrelated := site.eb(recipe, HOOKS))
+    assert "warning[crash]" in unrelated.stdout
 
 
 def test_under_a_sysroot_its_libraries_are_found(lab, site):

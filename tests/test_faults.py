@@ -168,6 +168,14 @@ def test_run_path_into_the_build_tree(lab):
     assert "libx.so" in lab.imports(module)
 
 
+def test_a_leftover_run_path_into_the_build_tree(lab):
+    built, _ = lab.library("build/libx.so"), lab.library("site/libx.so")
+    module = lab.module("site/ext.so", "", built, runpath(built.parent, "$ORIGIN"))
+    assert verdicts(audit(module.parent, build_dir=lab.home / "build")) == [("warning", "unsafe-rpath")]
+    shutil.rmtree(lab.home / "build")
+    assert lab.imports(module) == ""
+
+
 @pytest.mark.parametrize("entry", ["/opt::/srv", "lib", "."])
 def test_empty_or_relative_run_path_is_a_warning(lab, entry):
     assert verdicts(audit(lab.library("libx.so", "", runpath(entry)))) == [("warning", "unsafe-rpath")]

@@ -27,6 +27,7 @@ FLAGS = {
     "": "--version --config --verbose",
     "audit": "--amdgpu --confirm --driver --python --search --cuda-cc --build-dir --root --format --report --config"
     " --exit-zero",
+    "status": "--format --config",
     "tree": "--python --root --format --config",
     "run": "--amdgpu --cuda-cc --driver --python --report --config",
     "cuda-arch": "--cc --cuda --torch --python --config",

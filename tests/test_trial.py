@@ -207,8 +207,9 @@ def test_a_library_that_the_site_expects_only_on_its_nodes(venv):
     assert venv.in_a_build(may_be_absent=["libvendor.so.1"]).findings == []
 
 
-def before_a_build(venv, **variables):
+def before_a_build(venv, source="import p", **variables):
     project = Project(venv.lab.home / "project", "", CMAKE_PREFIX_PATH=venv.prefix)
+    write(project.home / "pyproject.toml", 'name = "top"'), write(project.home / "src/top/__init__.py", source)
     started = project.under_torchhooks(venv.python, "-c", "print('started')", **variables).stdout == "started\n"
     return started, project.verdicts
 
@@ -217,8 +218,9 @@ def test_a_dependency_that_cannot_be_imported_stops_the_command_from_starting(ve
     malloc = venv.lab.library("tcmalloc/libtcmalloc.so", TLS)
     venv.module("piece/_piece", "", malloc, runpath(malloc.parent))
     venv.lab.library(venv.prefix / "lib/libmaybe.so", uses("ncclSend"))
-    assert before_a_build(venv) == (False, [("error", "static-tls")])
-    assert before_a_build(venv, LD_PRELOAD=malloc)[0]
+    assert before_a_build(venv, "from piece import _piece") == (False, [("error", "static-tls")])
+    assert before_a_build(venv, "import piece._piece", LD_PRELOAD=malloc)[0]
+    assert before_a_build(venv, "def later():\n    import piece._piece") == (True, [("warning", "static-tls")])
 
 
 @pytest.mark.parametrize("trial", ["true", "false"])
@@ -243,7 +245,7 @@ def test_a_dependency_that_crashes_stops_the_command_from_starting(venv):
     for name, code in (("a", ""), ("b", constructor("abort()")), ("c", "")):
         venv.module(f"{name}/m", code)
         venv.package(name, "from . import m")
-    assert before_a_build(venv) == (False, [("error", "crash")])
+    assert before_a_build(venv, "import a, b") == (False, [("error", "crash")])
 
 
 def test_a_pure_package_beside_a_distributions_private_module_is_not_judged_as_binary(venv):

@@ -12,16 +12,14 @@ import provision
 from cmake_project import Project, ops
 from decayed_site import make_decayed_site
 from easybuild_site import (
-    HOOKS,
     RE2,
     add_cmake_source,
     add_probe,
     assert_built,
-    assert_stopped,
     easyconfig,
     stocked_site,
 )
-from lab import Lab, distribution, rpath, run, uses, write
+from lab import Lab, distribution, run, uses, write
 from provision import CHECKOUT
 from python_site import PythonSite, constructor
 from small_site import EXAMPLES
@@ -166,16 +164,3 @@ def test_a_command_runs_as_written(lab, standins, command, shown):
     )
     assert result.returncode == bool(finds_faults) and "Traceback" not in said and "not-audited" not in said, said
     assert [each for each in shown if each not in said] == [], said
-
-
-def test_a_stopped_build_is_waived_and_resumed(lab, standins):
-    site, built = stocked_site(lab.home / "site", standins), lab.home / "built"
-    plugin = lab.library("libplugin.so", uses("ncclSend"), rpath("$ORIGIN"))
-    recipe = easyconfig(
-        site, "Bundle", "my", postinstallcmds=[f"install -D {plugin} %(installdir)s/lib/{plugin.name}; echo >> {built}"]
-    )
-    assert_stopped(stopped := site.eb(recipe, HOOKS), "underlinked")
-    waiver = re.search(r"^  waive +(.*)", stopped.stdout, re.M)[1]
-    recipe.write_text(recipe.read_text() + waiver.replace("...", "the host has it"))
-    assert_built(resumed := site.eb(recipe, HOOKS, "--module-only"))
-    assert "1 waived" in resumed.stdout and site.module_file("my").exists() and built.read_text() == "\n"

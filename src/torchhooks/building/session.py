@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import UsageError
 from ..findings.fault import Fault, not_checked
 from ..findings.judging import would_stop
 from ..findings.severity import Grade
@@ -45,7 +44,7 @@ case $? in 0) ;; {stop}) exit 1 ;; 130) exit 130 ;; *) echo "$1" 2>&- >> "$sessi
 """
 
 
-class NoRoom(UsageError):
+class NoRoom(Exception):
     """The session's directory cannot be written."""
 
 

@@ -21,7 +21,7 @@ from ..diagnose.explain.failure import Scene, causes_in
 from ..diagnose.verify.installed import verify_installation
 from ..findings.fault import Fault, not_checked
 from ..findings.formats.text import tally
-from ..findings.severity import Occasion
+from ..findings.severity import ERROR, Occasion
 from ..findings.waivers import Policy, Ruling
 from ..findings.wording.phrases import count, plain
 from ..gpu import left_out
@@ -30,6 +30,7 @@ from ..settings.layers import Settings
 from .compilation import Compilation, with_expectations
 from .description import Build
 from .early_checks import run_checks
+from .early_checks.dependencies import imported_by
 from .reporter import Reporter, stop_for
 from .session import NoRoom
 from .stages import Stage
@@ -40,6 +41,8 @@ class Supervisor(Reporter):
         super().__init__(settings, tool, say, colour)
         self._unaudited: dict[object, Compilation] = {}  # of a source that is built again, the last build counts
         self._has_audited = False
+        self._earlier_device_sources: list[str] = []
+        self._of_dependencies: list[Fault] = []
         self._left_out: dict[str, list[str]] = {}
         self._exercises: list[dict[str, object]] = []
         self._prefix = "/"
@@ -53,7 +56,8 @@ class Supervisor(Reporter):
         with self.own_work(Stage.DEPENDENCIES):
             self.judge(check_declared())
             if request := describe():
-                self.judge(run_checks(Stage.DEPENDENCIES, self.settings, request, uses_torch))
+                self._of_dependencies = run_checks(Stage.DEPENDENCIES, self.settings, request, uses_torch)
+                self.judge(self._of_dependencies)
 
     def source_ready(self, describe: Callable[[], Build], settings: Settings) -> Compilation | None:
         """Plans and cures one source. The adapter runs its commands with the result's variables."""
@@ -61,11 +65,10 @@ class Supervisor(Reporter):
         with self.own_work(Stage.PLAN):
             compilation = Compilation(self, describe(), settings)
             self._unaudited[compilation.key] = compilation
+            self.judge(imported_by(compilation.build, self._of_dependencies), settings)
             try:
                 compilation.start()
-            except NoRoom as error:
-                if compilation.build.tool != "shell":  # `run` must not keep a command from working
-                    raise
+            except NoRoom as error:  # our own trouble must not keep a build from working
                 self.could_not_check("the build while it runs, nor cure its CMake projects", error)
         return compilation
 
@@ -102,7 +105,7 @@ class Supervisor(Reporter):
             for compilation in compilations:
                 self._leave_out(compilation.left_out, prefix, [prefix])
             if requests := describe():
-                self._audit_whole([with_expectations(requests[0], compilations), *requests[1:]])
+                self._audit_whole([self._expecting(requests[0], compilations), *requests[1:]])
 
     def finish(self) -> None:
         """Marks a finished installation as unchecked if it was never audited, so that it does not look clean."""
@@ -129,11 +132,25 @@ class Supervisor(Reporter):
         for name, gpus in left_out.read_record(report).items():
             self._leave_out(gpus, prefix, [os.path.join(prefix, name)])
 
-    def continue_from(self, report: str, prefix: str) -> None:
-        """Keeps what the report of the original build says was changed in it."""
+    def continue_from(self, report: str, prefix: str) -> bool:
+        """Keeps what an earlier run changed and expected in this installation. Returns whether an error stopped it."""
         self.keep_record(report, prefix)
         with suppress(ValueError, LookupError, TypeError):
-            self._changes += filter(None, map(str, json.loads(read_text(report, 1 << 26))["changes"]))
+            earlier = json.loads(read_text(report, 1 << 26))
+            self._changes += filter(None, map(str, earlier["changes"]))
+            self._earlier_device_sources = list(earlier.get("device_sources", ()))
+            return any(finding["severity"] == ERROR for finding in earlier["findings"])
+        return False
+
+    def _expecting(self, request: Request, compilations: Sequence[Compilation]) -> Request:
+        """Tells the audit which GPU sources must have left device code, and records them for a later run."""
+        if not compilations and self._earlier_device_sources:
+            request = replace(request, device_sources=self._earlier_device_sources)
+        else:
+            request = with_expectations(request, compilations)
+        if request.device_sources and not request.may_skip_kernels:
+            self.extra["device_sources"] = list(request.device_sources)
+        return request
 
     def _leave_out(self, gpus: Sequence[str], prefix: str, paths: Iterable[str]) -> None:
         """Records that these installed files, or the whole prefix, lack these GPUs on purpose."""

@@ -114,6 +114,12 @@ def build_parser() -> argparse.ArgumentParser:
         "srun --nodes 2 --gpus-per-node 1 torchhooks verify",
     ).add_argument("packages", nargs="*", metavar="PACKAGE", help="default: all installed packages that have exercises")
     command(
+        "status",
+        "say whether the eb and spack on PATH really get the hooks, in which mode and with which settings",
+        "--format",
+        "torchhooks status",
+    )
+    command(
         "path",
         "print the path of a file or directory that comes with torchhooks",
         "",

@@ -37,7 +37,7 @@ def gpus_for(cfg: Any, settings: Settings) -> Sequence[Gpu]:
 def package_gpus(cfg: Any, settings: Settings) -> Iterator[None]:
     """Gives the package's own GPUs to its easyblock and to its templates, such as %(cuda_cc_cmake)s."""
     _given_to_easybuild()
-    is_allowed = settings.mode == "fail" and settings.cure("cuda")
+    is_allowed = settings.changes_builds and settings.cure("cuda")
     own = {
         option: [str(gpu).removesuffix("+PTX") for gpu in getattr(settings, key)]
         for key, option in _OPTIONS.items()

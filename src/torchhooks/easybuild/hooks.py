@@ -4,8 +4,11 @@ Step hooks do not fire for extensions, and what they put in the environment does
 easyblock's own methods are wrapped instead, and the shipped easyblocks attach in the same way.
 """
 
+import os
+import sys
 from typing import Any
 
+from ..building import status
 from ..findings.formats.text import render_finding
 from ..findings.judging import judge
 from .requirements import is_usable, what_is_lacking
@@ -13,6 +16,9 @@ from .wrapping import as_easybuild_errors, site_settings
 
 
 def start_hook(*_: Any, **__: Any) -> None:
+    if status.QUESTION in os.environ:
+        status.answer()
+        sys.exit(0)
     with as_easybuild_errors():
         for finding in judge(what_is_lacking(), site_settings().policy, "easybuild").findings:
             print(f"== torchhooks: {render_finding(finding)}", flush=True)

@@ -88,8 +88,20 @@ class SupervisedInstallation:
                 return
             self.audit.search = recipe.roots(os.environ)
             self._activate()
-            if not (build_option("module_only") or self.block.cfg.get("module_only")):
+            if build_option("module_only") or self.block.cfg.get("module_only"):
+                self._go_on_with_the_installation()
+            else:
                 self.supervisor.dependencies_loaded(self._dependencies, uses_torch=not recipe.builds_torch(self.block))
+
+    def _go_on_with_the_installation(self) -> None:
+        """A build that was stopped never reached the step that sets its permissions, and --module-only skips it."""
+        if self.supervisor.continue_from(self._report_path, self.block.installdir):
+            skips = self.block.skip_step
+            self.block.skip_step = lambda step, skippable: step != "permissions" and skips(step, skippable)
+
+    @property
+    def _report_path(self) -> str:
+        return os.path.join(self.block.installdir, log_path(ec=self.block.cfg), REPORT_NAME)
 
     def _show_forecast(self) -> None:
         from .forecast import foresee
@@ -234,7 +246,7 @@ class SupervisedInstallation:
     def _save_in_prefix(self) -> None:
         if not self._installed:
             return
-        path = os.path.join(self.block.installdir, log_path(ec=self.block.cfg), REPORT_NAME)
+        path = self._report_path
         self.supervisor.keep_record(path, self.block.installdir)  # with --skip, an earlier run built some files
         if "cures" not in self.supervisor.extra:
             with suppress(BuildStopped), self.supervisor.own_work(Stage.AUDIT):

@@ -23,6 +23,7 @@ _METHODS = {
     _BLOCK + "run_step": "explaining a failure",
     _BLOCK + "prepare_step": "the cures and every check",
     _BLOCK + "sanity_check_step": "the final audit",
+    _BLOCK + "skip_step": "setting the permissions under --module-only",
     _BLOCK + "cleanup_step": "archiving the patches",
     "easybuild.tools.testing:create_test_report": "the section in the test report",
     _BLOCK + "load_fake_module": "the audits",

@@ -106,7 +106,7 @@ class SourceSteps:
             if rest or name in before:
                 os.environ[name] = rest
         watched = (
-            [*ours, *table("cuda")["variables"], *TARGET_LISTS] if ours and self.settings.mode == "fail" else list(ours)
+            [*ours, *table("cuda")["variables"], *TARGET_LISTS] if ours and self.settings.changes_builds else list(ours)
         )
         theirs = {}
         for name in dict.fromkeys(watched):

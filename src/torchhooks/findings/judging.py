@@ -8,7 +8,8 @@ from .fault import Fault
 from .grouping import group
 from .report import Finding, Report
 from .severity import ERROR, NOTE, SKIPPED
-from .waivers import Policy, Ruling, Waiver, unused_waiver, waive
+from .waiver import Waiver
+from .waivers import Policy, Ruling, unused_waiver, waive
 from .wording.findings import word
 from .wording.phrases import abridged
 

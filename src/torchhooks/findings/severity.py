@@ -37,7 +37,7 @@ class Role(Enum):
 
 class Occasion(Enum):
     BUILD = "a build"
-    BUILD_IN_WARN_MODE = "a build that must not be stopped"
+    BUILD_THAT_GOES_ON = "a build that must not be stopped"
     COMMAND = "a command that someone ran to get an answer"
 
 
@@ -50,4 +50,4 @@ def severity_of(effect: Effect, grade: Grade, role: Role, occasion: Occasion) ->
         return NOTE
     if effect is Effect.RISK or grade is Grade.GUESSED or role is Role.UNKNOWN:
         return WARNING
-    return WARNING if occasion is Occasion.BUILD_IN_WARN_MODE else ERROR
+    return WARNING if occasion is Occasion.BUILD_THAT_GOES_ON else ERROR

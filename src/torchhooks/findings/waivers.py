@@ -3,55 +3,18 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ..binary.elf.mangling import demangle
 from .fault import Fault
 from .recipe import Recipe
 from .severity import ERROR, NOTE, SKIPPED, WAIVED, Occasion
-from .versions import is_in_range
+from .stored_waivers import StoredWaivers
+from .waiver import Waiver
 
 log = logging.getLogger(__name__)
-
-
-class Waiver(NamedTuple):
-    """A waiver from the settings. Each tuple holds globs, of which one must match; an empty tuple matches all."""
-
-    code: str
-    reason: str
-    files: tuple[str, ...] = ()
-    symbols: tuple[str, ...] = ()
-    libraries: tuple[str, ...] = ()
-    packages: tuple[str, ...] = ()
-    versions: str = ""
-
-    def is_for(self, owners: Iterable[tuple[str, str]]) -> bool:
-        return any(
-            _matches(self.packages, name) and (not self.versions or is_in_range(version, self.versions))
-            for name, version in owners
-        )
-
-    def covered(self, fault: Fault, readable: Mapping[str, str]) -> tuple[str, ...] | None:
-        """Returns the fault's symbols that this waiver covers, or None if it does not apply at all."""
-        paths = (fault.file, fault.user, os.path.basename(fault.file), os.path.basename(fault.user))
-        libraries = (fault.library, *map(os.path.basename, fault.facts.get("providers", ())))
-        if self.code != fault.code or not _matches(self.files, *paths) or not _matches(self.libraries, *libraries):
-            return None
-        if self.packages and not self.is_for(fault.owners):
-            return None
-        if not self.symbols:
-            return fault.symbols
-        return tuple(name for name in fault.symbols if _matches(self.symbols, name, readable.get(name, ""))) or None
-
-
-def _matches(patterns: Sequence[str], *names: str) -> bool:
-    return not patterns or any(
-        name == pattern or fnmatchcase(name, pattern) for name in names if name for pattern in patterns
-    )
 
 
 class Policy(NamedTuple):
@@ -63,6 +26,7 @@ class Policy(NamedTuple):
     can_waive: bool = True  # False for a failure that has already happened
     can_confirm: bool = False  # the command has --confirm, and it was not given
     recipe: Recipe = Recipe()
+    heeds_stored_waivers: bool = False  # those with which the faulty files were installed
 
 
 class Ruling(NamedTuple):
@@ -78,7 +42,7 @@ class Ruling(NamedTuple):
 
     @property
     def is_error_if_enforced(self) -> bool:
-        """Whether this is an error, or would be one without warn mode."""
+        """Whether this is an error, or would be one in fail mode."""
         return self.waiver is None and (self.fault.is_failure or self.severity == ERROR)
 
 
@@ -88,11 +52,15 @@ def waive(faults: Iterable[Fault], policy: Policy) -> tuple[list[Ruling], set[Wa
     by_symbol = {waiver.code for waiver in policy.waivers if waiver.symbols}
     readable = demangle(name for fault in faults if fault.code in by_symbol for name in fault.symbols)
     used = {waiver for waiver in policy.waivers if any(waiver.covered(fault, readable) is not None for fault in faults)}
-    return [ruling for fault in faults for ruling in _rulings(fault, policy, readable)], used
+    stored, rulings = StoredWaivers(), list[Ruling]()
+    for fault in faults:
+        waivers = policy.waivers + (stored.around(fault) if policy.heeds_stored_waivers else ())
+        rulings += _rulings(fault, waivers, policy, readable)
+    return rulings, used
 
 
-def _rulings(fault: Fault, policy: Policy, readable: Mapping[str, str]) -> Iterator[Ruling]:
-    for waiver in policy.waivers:
+def _rulings(fault: Fault, waivers: Sequence[Waiver], policy: Policy, readable: Mapping[str, str]) -> Iterator[Ruling]:
+    for waiver in waivers:
         covered = waiver.covered(fault, readable)
         if covered is None:
             continue

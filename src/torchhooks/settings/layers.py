@@ -13,7 +13,8 @@ from ..errors import UsageError
 from ..findings.recipe import Recipe
 from ..findings.severity import Occasion
 from ..findings.versions import is_in_range
-from ..findings.waivers import Policy, Waiver
+from ..findings.waiver import Waiver
+from ..findings.waivers import Policy
 from ..gpu.interface import Gpu
 from ..gpu.vendors import parse_driver, parse_gpus
 from ..host.python.distributions import spellings
@@ -22,7 +23,7 @@ from . import keys, rows
 from .shape import GLOBS, check_choice, check_shape
 
 SCHEMA = 1
-MODES = ("fail", "warn", "off")
+MODES = ("fail", "cure", "warn", "off")
 _CURES = ("cmake_targets", "gloo", "cuda", "patches")
 _LARGEST_FILE = 1 << 20
 # The TOML parser's time grows with the square of a dotted key's length.
@@ -114,6 +115,10 @@ class Settings:
         """The waivers that name no package. Only these are reported when they are unused."""
         return tuple(waiver for waiver in self.waive if not waiver.packages)
 
+    @property
+    def changes_builds(self) -> bool:
+        return self.mode in ("fail", "cure")
+
     def cure(self, name: str) -> bool:
         return self.mode != "off" and self.cures.get(name, True)
 
@@ -146,10 +151,10 @@ class Settings:
     def policy(self) -> Policy:
         names = known_codes() if self.mode == "off" else self.checks
         switched_off = frozenset(name for name in names if not self.check(name))
-        in_a_build = Occasion.BUILD_IN_WARN_MODE if self.mode == "warn" else Occasion.BUILD
+        in_a_build = Occasion.BUILD_THAT_GOES_ON if self.mode in ("cure", "warn") else Occasion.BUILD
         occasion = in_a_build if self.is_for_a_build else Occasion.COMMAND
         waivers = tuple(sorted(self.waive, key=lambda waiver: bool(waiver.packages)))
-        return Policy(waivers, switched_off, occasion, recipe=self.recipe)
+        return Policy(waivers, switched_off, occasion, recipe=self.recipe, heeds_stored_waivers=True)
 
     def with_rows_for(self, name: str, version: str) -> Settings:
         """Returns these settings with each [[package]] table for that package on top, in the order of the file."""

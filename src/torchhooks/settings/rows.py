@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..findings.versions import parse_range
-from ..findings.waivers import Waiver
+from ..findings.waiver import Waiver
 from ..host.python.distributions import spellings
 from ..knowledge import known_codes
 from .shape import GLOBS, check_choice

@@ -1,10 +1,7 @@
 """Audits one module, under the environment that loading it gives."""
 
-import glob
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,10 +16,8 @@ from ..binary.loader.search import Loaded
 from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
 from ..findings.fault import Fault, not_checked, our_bug
-from ..findings.report import REPORT_NAME
-from ..findings.waivers import Waiver
 from ..gpu.interface import Coverage, Gpu
-from ..host.files import failed_reads, read_text
+from ..host.files import failed_reads
 from ..host.python.packages import Packages
 from .imports import PythonSide, scripts_of
 from .module import Module, Options
@@ -52,7 +47,6 @@ class Inspection(NamedTuple):
     uses: frozenset[str] = frozenset()  # the real paths of other modules' files that it loads; only with GPUs named
     gpus: Mapping[str, str] = {}  # one of _VERDICTS for each GPU, if the module has device code
     built_for: Sequence[str] = ()
-    waivers: tuple[Waiver, ...] = ()  # those that the installation was built with
     run_paths: Mapping[str, Sequence[str]] = {}  # the absolute RPATH or RUNPATH entries of each faulty file
     exercises: int = 0  # how many passed
 
@@ -146,11 +140,11 @@ def _audit(task: Task, roots: list[str], files: Files, options: Options) -> Insp
     if request.gpus:
         uses = {files.real(file.path) for file in loaded if file.path.startswith(task.dependency_roots)}
         inspection = inspection._replace(uses=frozenset(uses))
-    return _with_clues_for_blame(inspection, installation, loaded, own, roots) if faults else inspection
+    return _with_clues_for_blame(inspection, installation, loaded, own) if faults else inspection
 
 
 def _with_clues_for_blame(
-    inspection: Inspection, installation: Installation, loaded: list[Loaded], own: dict[str, ElfFile], roots: list[str]
+    inspection: Inspection, installation: Installation, loaded: list[Loaded], own: dict[str, ElfFile]
 ) -> Inspection:
     faulty, needs = {fault.file for fault in inspection.faults}, {}
     for file in loaded:
@@ -159,7 +153,6 @@ def _with_clues_for_blame(
     return inspection._replace(
         needs=needs,
         opens_plugins=[path for path, elf in own.items() if any(used.name == b"dlopen" for used in elf.references)],
-        waivers=tuple(waiver for root in roots for waiver in _recorded_waivers(root)),
         run_paths={path: _run_path(elf) for path in faulty if (elf := installation.files.elf(path))},
     )
 
@@ -181,16 +174,6 @@ def across_partitions(inspections: Mapping[str, Inspection]) -> Inspection:
 
 def _run_path(file: ElfFile) -> list[str]:
     return [entry for entry in (file.runpath or file.rpath or "").split(":") if entry.startswith("/")]
-
-
-def _recorded_waivers(root: str) -> Iterator[Waiver]:
-    """Yields a waiver for just what the installation's own report lists as waived."""
-    for folder in ("easybuild", ".spack"):
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
-            for finding in json.loads(read_text(f"{root}/{folder}/{REPORT_NAME}", 1 << 26))["findings"]:
-                if finding["severity"] == "waived" and finding["files"]:
-                    names = tuple(glob.escape(os.path.basename(path)) for path in finding["files"])
-                    yield Waiver(finding["code"], finding["reason"], names, tuple(map(glob.escape, finding["symbols"])))
 
 
 def _packages_around(packages: Packages, modules: Sequence[str]) -> list[str]:

@@ -40,10 +40,8 @@ class Summary:
         judge, rulings, sightings = Judge(tool), [], {}
         for sighting in self.evidence.faults:
             # Warnings of one kind stay together, wherever they show.
-            built_with = self.inspections.get(self._owner(sighting), Inspection()).waivers
-            own = policy._replace(waivers=policy.waivers + built_with) if built_with else policy
             shared_cause = sighting.blame.cause if sighting.fault.is_failure else None
-            for ruling in judge.rule([sighting.fault], own, shared_cause):
+            for ruling in judge.rule([sighting.fault], policy, shared_cause):
                 rulings.append(ruling)
                 sightings[id(ruling)] = sighting._replace(fault=ruling.fault)
         worded, shown = judge.findings(), []

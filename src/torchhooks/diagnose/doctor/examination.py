@@ -70,7 +70,9 @@ def extensions_of(python: Python, environment: Mapping[str, str], settings: Sett
 
 
 def _report(faults: Sequence[Fault], **extra: Any) -> Report:
-    return replace(judge(faults, Policy(can_waive=False), "shell"), extra=extra)
+    """The waivers that a package was installed with hold, unless an import fails: then its cause is what was asked."""
+    policy = Policy(can_waive=False, heeds_stored_waivers=not any(fault.fails and fault.is_failure for fault in faults))
+    return replace(judge(faults, policy, "shell"), extra=extra)
 
 
 class Examination:

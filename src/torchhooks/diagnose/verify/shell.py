@@ -11,6 +11,7 @@ from ...errors import UsageError
 from ...findings.fault import Fault, not_checked
 from ...findings.judging import judge
 from ...findings.report import Report
+from ...findings.waivers import Policy
 from ...settings.layers import Settings
 from ..doctor.caches import stale_locks
 from ..doctor.examination import examine, extensions_of, importable
@@ -96,7 +97,7 @@ def _of_the_gpus(stack: Stack, packages: Sequence[str], done: Verification, are_
 
 def _report(faults: Sequence[Fault], done: Verification, stack: Stack) -> Report:
     # Waivers and switches are for builds. Here somebody has asked whether the software works.
-    report = judge(faults, Settings(is_for_a_build=False).policy._replace(can_waive=False), "shell")
+    report = judge(faults, Policy(can_waive=False), "shell")
     if done.unimportable:
         diagnosis = examine(done.unimportable, stack.python, stack.environment, stack.settings)
         unexplained = [

@@ -12,6 +12,7 @@ from ..remedy import AddDependency, Advice, Remedy, SetVariable, as_data, kind_o
 from ..report import Finding
 from ..roles import rule_for
 from ..severity import ERROR, WARNING
+from ..stored_waivers import covered_by
 from ..waivers import Ruling
 from .phrases import abridged
 from .recipe_code import is_a_dependency, is_filtered, part_of, pasted_fields
@@ -39,7 +40,7 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
     if lead.fault.is_unchecked:
         extra["unchecked"] = True
     if lead.waiver:
-        extra["reason"] = lead.waiver.reason
+        extra["reason"], extra["covers"] = lead.waiver.reason, covered_by(faults, lead.policy.recipe.prefix)
     elif lead.is_error_if_enforced and lead.policy.can_waive:
         from .waivers import offered_waiver  # a clean audit does not need this import
 

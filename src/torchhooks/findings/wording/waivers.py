@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from ...host.python.interpreter import SITE_FOLDER
 from ...knowledge import table
 from ..fault import Fault
-from ..waivers import Waiver
+from ..waiver import Waiver
 from .templates import fill
 
 _MOST_FILES_NAMED = 4  # in one package; for more, a glob takes the package
