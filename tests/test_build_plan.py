@@ -88,6 +88,12 @@ def test_flash_attention_gets_the_gpus_that_it_can_serve():
     assert [fault.facts["unserved"] for fault in plan.faults] == [["7.5"]]
 
 
+@pytest.mark.parametrize(("version", "known"), [("2.7.4.post1", "gfx942"), ("2.8.3", "gfx942;gfx950")])
+def test_flash_attention_gets_the_amd_gpus_that_its_release_knows(version, known):
+    build = replace(build_of(name="flash-attn", version=version), wants_rocm=True, wants_cuda=None)
+    assert plan_rocm(replace(build, gpus=parse_targets("gfx942,gfx950"))).variables["GPU_ARCHS"] == known
+
+
 def test_amd_packages_get_only_names_that_they_accept():
     build = replace(build_of(), gpus=parse_targets("gfx908,gfx90a:xnack-"), wants_rocm=True, wants_cuda=None)
     assert plan_rocm(replace(build, name="flash-attn")).variables["GPU_ARCHS"] == "gfx90a"

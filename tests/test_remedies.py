@@ -138,6 +138,21 @@ def test_a_missing_extern_c_is_an_abi_mismatch(lab, ours, theirs, fix, name):
     assert lab.imports(module(theirs)) == "" and audit(needed.parent).findings == []
 
 
+@pytest.mark.parametrize(("library", "namespace"), [("gloo", "gloo"), ("absl_strings", "absl")])
+def test_a_linked_library_that_lacks_the_symbol_is_of_another_release(lab, library, namespace):
+    linked = lab.library(f"dep/lib{library}.so", f"namespace {namespace} {{ int old() {{ return 0; }} }}", cxx=True)
+    code = f"namespace {namespace} {{ int old(); int absent(); }} int n = {namespace}::old() + {namespace}::absent();"
+    module = lab.module("ext.so", code, linked, runpath(linked.parent), cxx=True)
+    finding = only_error(audit(module), "undefined-symbol")
+    assert f"its lib{library}.so" in finding.summary and "another release or configuration" in finding.summary
+
+
+def test_a_fix_never_has_a_pattern_for_a_library(lab):
+    module = lab.module("ext.so", "namespace absl { int absent(); } int n = absl::absent();", cxx=True)
+    fix = only_error(audit(module), "underlinked").fix
+    assert "libraries of abseil" in fix and "*" not in fix
+
+
 def test_a_function_named_like_one_of_glibcs_is_no_linkage_fault(lab):
     module = lab.module("m.so", "struct Own {}; int time(Own); int n = time(Own());", cxx=True)
     assert verdicts(audit(module)) == [("error", "undefined-symbol")]

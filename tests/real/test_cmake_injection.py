@@ -67,6 +67,14 @@ def test_a_cmake_too_old_for_any_injection_is_reported(project):
     assert subject.verdicts == [("warning", "injection-skipped")]
 
 
+@pytest.mark.parametrize("body", ["project(p NONE)", "project(p C)\nmessage(FATAL_ERROR refused)"])
+def test_no_injection_is_missed_where_nothing_would_be_compiled(project, body):
+    subject = project("", "")
+    write(subject.home / "CMakeLists.txt", f"cmake_minimum_required(VERSION 3.18)\n{body}\n")
+    subject.build(cmake=provision.cmake_bin("3.20.5") / "cmake")
+    assert ("warning", "injection-skipped") not in subject.verdicts
+
+
 @pytest.mark.parametrize("release", ["3.20.5", "4.*"])
 def test_beside_a_sites_toolchain_file_and_includes(lab, project, release):
     names = ["CMAKE_TOOLCHAIN_FILE", "CMAKE_PROJECT_INCLUDE", "CMAKE_PROJECT_INCLUDE_BEFORE"]

@@ -211,3 +211,13 @@ def test_the_fix_names_what_ignored_the_capabilities(lab):
     write(lab.home / "build/setup.py", "# -arch=sm_70\nflags = ['-gencode', 'arch=compute_80,code=sm_80']")
     fix = only_error(audit(library, cuda_cc="9.0", build_dir=lab.home / "build"), "missing-device-code").fix
     assert "setup.py:2 names its own" in fix and "--cuda-cc" not in fix
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"),
+    [("libnccl.so.2", "NVCC_GENCODE=-gencode=arch=compute_90,code=sm_90"), ("libmagma.so", "GPU_TARGET=sm_90")],
+)
+def test_a_library_with_its_own_gpu_setting_is_not_sent_to_torchs(lab, name, setting):
+    library = device_library(lab, "sm_80").rename(lab.home / name)
+    printed = cli("audit", library, "--cuda-cc", "9.0").stdout
+    assert setting in printed and "TORCH_CUDA_ARCH_LIST" not in printed

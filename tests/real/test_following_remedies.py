@@ -114,6 +114,20 @@ def test_flags_and_variables_of_a_cmake_build(lab, site):
     assert "NOW" in run("readelf", "-d", site.home / f"software/p/1.0/{PACKAGES}/shared.so").stdout
 
 
+def test_fixes_that_assign_one_parameter_come_joined(lab, site):
+    source = cmake_source(site, "p", faulty_project(lab, lab.home / "apps/dep/1"))
+    site.add_module("dep", "1", lab.home / "apps/dep/1")
+    recipe = easyconfig(
+        site, "CMakeMake", "p", dependencies=[*BASE, ("dep", "1")], **source, local_torchhooks=ONLY_THE_AUDIT
+    )
+    result = site.eb(recipe, HOOKS)
+    for fix in printed(result.stdout, "fix"):
+        paste(recipe, fix.partition("; or ")[0])
+    assert len({line for line in recipe.read_text().splitlines() if line.startswith("preconfigopts = ")}) == 1
+    assert_built(site.eb(recipe, HOOKS))
+    assert site.python("p", IMPORT_ALL).returncode == 0
+
+
 def python_source(site, lab, name, code, suffix="c", options=""):
     source = module_source(lab.home / name, name, code, suffix)
     extension = f"setuptools.Extension({name!r}, [{source.name!r}], {options})"

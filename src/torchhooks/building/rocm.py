@@ -11,6 +11,7 @@ from ..errors import UsageError
 from ..findings.fault import Fault
 from ..findings.remedy import SetAmdGpus
 from ..findings.severity import Grade
+from ..findings.versions import is_in_range
 from ..gpu.left_out import left_out
 from ..gpu.rocm.compiler import find_compiler, refusal, visible_gpus
 from ..gpu.rocm.target import AmdTarget, as_one_list, parse_targets
@@ -50,7 +51,7 @@ def plan_rocm(build: Build) -> GpuPlan:
     switches = data["packages"].get(name, {})
     sources = rules_for(build).kernel_sources(build)
     named = [gpu for gpu in build.gpus if isinstance(gpu, AmdTarget)]
-    wanted, own, only = named or list(visible_gpus()), build.variable(ROCM_ARCH), data["only_for"].get(name, ())
+    wanted, own, only = named or list(visible_gpus()), build.variable(ROCM_ARCH), _allowed_targets(name, build.version)
     gpus = [gpu for gpu in wanted if gpu.processor in only] or wanted
     targets = _own_targets(own) if own else as_one_list(gpus)
     compiler = find_compiler({**build.environment, **build.own}, build.rocm_home)
@@ -68,6 +69,12 @@ def plan_rocm(build: Build) -> GpuPlan:
         has_own_switches=bool(switches or sources),
         will_compile=build.is_recipe_of_torch,
     )
+
+
+def _allowed_targets(name: str, version: str) -> Sequence[str]:
+    """Returns the only targets that this release builds for, or none if it takes any."""
+    rows: Mapping[str, Sequence[str]] = table("rocm")["only_for"].get(name, {"": ()})
+    return next((row for versions, row in rows.items() if is_in_range(version, versions)), [*rows.values()][-1])
 
 
 def _variables(

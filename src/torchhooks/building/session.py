@@ -69,6 +69,14 @@ def _cache_of(folder: str) -> str:
     return read_text(f"{folder}/CMakeCache.txt", 1 << 24)
 
 
+def _needed_the_injection(folder: str) -> bool:
+    """Whether CMake generated a build here that compiles something, and did so without the injection."""
+    cache = _cache_of(folder)
+    compiles = glob.glob(f"{glob.escape(folder)}/CMakeFiles/*/CMake*Compiler.cmake")
+    is_generated = any(os.path.exists(f"{folder}/{name}") for name in ("build.ninja", "Makefile"))
+    return bool(cache and compiles) and is_generated and _MARK not in cache
+
+
 class Session:
     def __init__(self, build: Build, settings: Settings, plan: GpuPlan) -> None:
         self.build, self.settings = build, settings
@@ -171,9 +179,10 @@ class Session:
         missed = [
             folder
             for folder in dict.fromkeys([*self._built(), *self._freshly_configured()])
-            if os.path.realpath(folder) not in injected and _MARK not in (_cache_of(folder) or _MARK)
+            if os.path.realpath(folder) not in injected and _needed_the_injection(folder)
         ]
-        for place in missed or self.running.lines("skipped"):
+        # Configure runs that overlap take each other's records, so one with no record proves nothing beside others.
+        for place in missed or ([] if injected else self.running.lines("skipped")):
             yield Fault("injection-skipped", NotInjected(), file=place, grade=Grade.SEEN)
         for prefix in self.build.prefixes:
             if injected and ";" in prefix:

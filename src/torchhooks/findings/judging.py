@@ -10,7 +10,7 @@ from .report import Finding, Report
 from .severity import ERROR, NOTE, SKIPPED
 from .waiver import Waiver
 from .waivers import Policy, Ruling, unused_waiver, waive
-from .wording.findings import word
+from .wording.findings import additions_of, word
 from .wording.phrases import abridged
 
 
@@ -37,12 +37,13 @@ class Judge:
     def findings(self, rulings: Sequence[Ruling] | None = None) -> dict[Hashable, Finding]:
         """Returns the findings for these rulings, or for all so far. One cause has the same key in every batch."""
         everything = group(self._rulings)
+        additions = additions_of(everything, self.tool)
         findings = {}
         for alike in everything if rulings is None else group(rulings):
             offers_a_waiver = alike.lead.is_error_if_enforced and alike.lead.policy.can_waive
             rivals = (other for other in everything if other.key != alike.key and not other.lead.waiver)
             others = [fault for other in rivals for fault in other.faults] if offers_a_waiver else []
-            findings[alike.key] = word(alike, others, self.tool)
+            findings[alike.key] = word(alike, others, self.tool, additions)
         return findings
 
     def report(self) -> Report:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from ...gpu.interface import Coverage, Gpu
 from ...gpu.own_lists import numbers_in, own_lists
 from ...gpu.vendors import read_coverage, spell
 from ...host.python.interpreter import SITE_FOLDER
+from ...knowledge import table
+from ..installation.families import link_name
 from ..installation.installation import Installation
 from ..installation.subject import Subject
 from ..request import Provenance
@@ -92,9 +95,20 @@ def _no_device_code(installation: Installation, path: str, coverage: Coverage, u
     )
     facts = {"images": ", ".join(coverage.images), "places": places, "wanted": spell(coverage.gpus, ";")}
     facts["unserved"] = list(map(str, unserved))
-    remedy = Advice("own_list" if places else "ignored" if installation.build_folders else "advice", rebuilds=True)
+    topic = "own_list" if places else "ignored" if installation.build_folders else "advice"
+    if setting := _own_setting(path, coverage):
+        topic, facts["setting"] = "own_setting", setting
+    remedy = Advice(topic, rebuilds=True)
     cause = NoDeviceCode(spell(unserved))
     return Fault("missing-device-code", cause, (remedy,), path, facts={**facts, **coverage.terms._asdict()})
+
+
+def _own_setting(path: str, coverage: Coverage) -> str:
+    """Returns the setting that names the GPUs, for a library such as NCCL that never reads torch's variable."""
+    is_amd = bool(coverage.terms and coverage.terms.platform == "ROCm")
+    row = table("rocm" if is_amd else "cuda")["own_settings"].get(link_name(path))
+    names = [str(gpu).replace(".", "").removesuffix("+PTX") for gpu in coverage.gpus]
+    return f"{row['name']}={shlex.quote(row['separator'].join(map(row['each'].format, names)))}" if row else ""
 
 
 def _is_left_to_others(installation: Installation, path: str, coverage: Coverage, gpu: Gpu) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -69,7 +70,12 @@ class Family:
         return self.name == "torch"
 
     def link(self, names: tuple[str, ...] = ()) -> Link:
-        return Link(names or self.libraries[:1], self.package_name, self.cmake_target)
+        """Without `names`, this links the family's main library. A family such as abseil has none."""
+        main = tuple(name for name in self.libraries[:1] if not glob.has_magic(name))
+        return Link(names or main, self.package_name, self.cmake_target)
+
+    def has_main_library(self, paths: Iterable[str]) -> bool:
+        return any(fnmatchcase(link_name(path), main) for path in paths for main in self.libraries[:1])
 
     @property
     def package_name(self) -> PackageName:

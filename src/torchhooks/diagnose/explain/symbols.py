@@ -58,9 +58,9 @@ class SymbolJudge:
         is_linked = bool(user and (user.loaded_by_torch or user.is_torch)) or "version" in self.fields
         if family.loaded_by_torch and (is_linked or "@" in self.symbols[0]):
             return "older_copy"
-        if self.at_link_time:
-            return "other_release" if self._is_on_the_line(family) and not family.split else "maybe_not_linked"
-        return "not_linked_or_older"
+        if self.at_link_time and self._is_on_the_line(family):
+            return "partly_linked" if family.split else "other_release"
+        return "maybe_not_linked" if self.at_link_time else "not_linked_or_older"
 
     def _is_on_the_line(self, family: Family) -> bool:
         words = re.findall(r"(?<!\S)(?:-l(\S+)|(\S+\.(?:so[\d.]*|a)))(?!\S)", self.hit.line.bare_before)

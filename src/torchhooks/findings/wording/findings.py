@@ -1,30 +1,41 @@
 """Turns a group of faults into a finding, in the terms of the tool: "shell", "easybuild" or "spack"."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 from ...knowledge import messages, table
 from ..fault import Fault
 from ..grouping import Group, remedies_of
 from ..recipe import Recipe
-from ..remedy import AddDependency, Advice, Remedy, SetVariable, as_data, kind_of
+from ..remedy import AddDependency, Advice, Link, Remedy, SetVariable, as_data, kind_of
 from ..report import Finding
 from ..roles import rule_for
 from ..severity import ERROR, WARNING
 from ..stored_waivers import covered_by
 from ..waivers import Ruling
 from .phrases import abridged
-from .recipe_code import is_a_dependency, is_filtered, part_of, pasted_fields
+from .recipe_code import Additions, is_a_dependency, is_filtered, part_of, pasted_fields
 from .templates import fields_of, fill
 
 
-def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
+def additions_of(groups: Iterable[Group], tool: str) -> Additions:
+    """Returns what the first choices of these groups' fixes add to an easyconfig."""
+    additions: Additions = {}
+    for group in groups:
+        if tool == "easybuild" and group.lead.severity in (ERROR, WARNING):
+            for remedies, faults, recipe in _fixes_by_part(group):
+                if remedies:
+                    pasted_fields(remedies[0], faults, recipe, tool, additions)
+    return additions
+
+
+def word(group: Group, others: Sequence[Fault], tool: str, additions: Additions) -> Finding:
     """Returns the group's finding. The waiver that it offers must not cover `others`, the other findings' faults."""
     lead, faults = group.lead, group.faults
     words = lead.fault.row
-    # Where a warning shares an error's cause, the error's remedy is the one to follow.
-    fixes = remedies_of(ruling for ruling in group.rulings if ruling.severity == lead.severity)
+    fixes = _fixes(group)
     extra: dict[str, Any] = {key: lead.fault.facts[key] for key in words.get("keys", ())}
     extra.update(lead.fault.facts.get("keys", {}))
     extra["evidence"] = lead.fault.grade.value
@@ -51,7 +62,7 @@ def word(group: Group, others: Sequence[Fault], tool: str) -> Finding:
         lead.fault.code,
         lead.severity,
         _summary(faults, tool),
-        _fix(fixes, tool),
+        _fix(group, tool, additions),
         _files(faults),
         _distinct(symbol for fault in faults for symbol in fault.symbols),
         _advice_to_confirm(lead) + _all_details(faults, tool),
@@ -104,20 +115,31 @@ def _details(fault: Fault, tool: str) -> list[tuple[str, str]]:
     return [(label, text) for label, text in (*rows, *fault.facts.get("rows", ())) if text]
 
 
-def _fix(fixes: Sequence[tuple[tuple[Remedy, ...], list[Ruling]]], tool: str) -> str:
-    faults_by_fix: dict[str, list[Fault]] = {}
-    for remedies, rulings in fixes:
+def _fixes(group: Group) -> list[tuple[tuple[Remedy, ...], list[Ruling]]]:
+    # Where a warning shares an error's cause, the error's remedy is the one to follow.
+    return remedies_of(ruling for ruling in group.rulings if ruling.severity == group.lead.severity)
+
+
+def _fixes_by_part(group: Group) -> Iterator[tuple[list[Remedy], list[Fault], Recipe]]:
+    """Yields the remedies, best first, for the faults of each package or extension."""
+    for remedies, rulings in _fixes(group):
         by_part: dict[str, list[Ruling]] = {}
         for ruling in rulings:
             by_part.setdefault(part_of(ruling.fault, ruling.policy.recipe).name, []).append(ruling)
         for alike in by_part.values():
-            faults, recipe = [member.fault for member in alike], alike[0].policy.recipe
+            recipe = alike[0].policy.recipe
             # A variable that no module may set is the last resort.
             ranked = sorted(
                 remedies, key=lambda remedy: isinstance(remedy, SetVariable) and is_filtered(remedy, recipe)
             )
-            text = "; or ".join(filter(None, (_remedy_words(remedy, faults, recipe, tool) for remedy in ranked)))
-            faults_by_fix.setdefault(text, []).extend(faults)
+            yield ranked, [member.fault for member in alike], recipe
+
+
+def _fix(group: Group, tool: str, additions: Additions) -> str:
+    faults_by_fix: dict[str, list[Fault]] = {}
+    for remedies, faults, recipe in _fixes_by_part(group):
+        choices = (_remedy_words(remedy, faults, recipe, tool, deepcopy(additions)) for remedy in remedies)
+        faults_by_fix.setdefault("; or ".join(filter(None, choices)), []).extend(faults)
     if len(faults_by_fix) == 1:
         return next(iter(faults_by_fix))
     return ". ".join(
@@ -125,14 +147,16 @@ def _fix(fixes: Sequence[tuple[tuple[Remedy, ...], list[Ruling]]], tool: str) ->
     )
 
 
-def _remedy_words(remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool: str) -> str:
+def _remedy_words(remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool: str, additions: Additions) -> str:
     if isinstance(remedy, Advice):
         return fill(faults[0].row.get(remedy.topic, ""), _values(faults[0]), tool)
     wordings = table("remedies")[kind_of(remedy)]
     template = wordings["filtered"] if is_filtered(remedy, recipe) else wordings.get(tool, wordings["shell"])
     if isinstance(remedy, AddDependency) and remedy.package and is_a_dependency(remedy.package, recipe, tool):
         template = wordings["present"]
-    pasted = {} if tool == "shell" else pasted_fields(remedy, faults, recipe, tool)
+    if isinstance(remedy, Link) and not remedy.libraries:
+        template = wordings["unnamed"]
+    pasted = {} if tool == "shell" else pasted_fields(remedy, faults, recipe, tool, additions)
     return fill(template, {**remedy._asdict(), **pasted}, tool)
 
 

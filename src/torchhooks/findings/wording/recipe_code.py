@@ -1,4 +1,4 @@
-"""The code that a fix offers for a recipe: one assignment, which keeps what the recipe already has."""
+"""The code that a fix offers for a recipe: one assignment, which keeps what the recipe and other fixes have."""
 
 import glob
 import os
@@ -31,6 +31,9 @@ _OF_A_DEPENDENCY = ("dependency", "dependency-library", "import-torch")  # value
 _STARTS_A_TEMPLATE = re.compile(r"%(?=%*\(\w+\)s)")
 _SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\]')
 
+# What the fixes of one report put into each parameter of an easyconfig, so that no assignment undoes another.
+Additions = dict[tuple[str, ...], dict[str, str]]
+
 
 def part_of(fault: Fault, recipe: Recipe) -> Part:
     """Returns the package or extension that compiles the faulty file, or a blank one if this recipe does not."""
@@ -56,35 +59,41 @@ def is_a_dependency(package: PackageName, recipe: Recipe, tool: str) -> bool:
     return not set(map(normal_name, names)).isdisjoint(map(normal_name, recipe.dependency_names))
 
 
-def pasted_fields(remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool: str) -> dict[str, Any]:
-    """Returns the template fields that hold code to paste. All the faults must belong to one package or extension."""
+def pasted_fields(
+    remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool: str, additions: Additions
+) -> dict[str, Any]:
+    """Returns the template fields that hold code to paste, and notes that code in `additions`.
+
+    All the faults must belong to one package or extension.
+    """
     part = part_of(faults[0], recipe)
-    writer = _SpackRecipe(recipe, part) if tool == "spack" else _Easyconfig(recipe, part)
+    easyconfig = _Easyconfig(recipe, part, additions)
+    writer = _SpackRecipe(recipe, part) if tool == "spack" else easyconfig
     if isinstance(remedy, Link):
         # Flags from the environment come before the objects, where a linker would drop the libraries as unneeded.
         flags = ["-Wl,--no-as-needed", *(f"-l{name}" for name in remedy.libraries)]
         if remedy.archives:
             flags = ["-Wl,--no-as-needed,--whole-archive", *flags[1:], "-Wl,--no-whole-archive"]
-        absent = _package_to_add(remedy, faults, recipe, tool)
-        return {"how": writer.add_flags(["LDFLAGS"], flags), "absent": absent}
+        how = writer.add_flags(["LDFLAGS"], flags) if remedy.libraries else ""
+        return {"how": how, "absent": _package_to_add(remedy, faults, recipe, tool)}
     if isinstance(remedy, LinkWith):
         return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag])}
     if isinstance(remedy, AddRunPath):
         return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
     if isinstance(remedy, Recompile):  # setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS
         standard = remedy.flag.partition("-std=c++")[2]
-        setting = _Easyconfig(recipe, part).entry("local_torchhooks", "cxx_standard", standard) if standard else ""
+        setting = easyconfig.entry("local_torchhooks", "cxx_standard", standard) if standard else ""
         return {"how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]), "standard": standard, "code": setting}
     if isinstance(remedy, SetAmdGpus):
-        return {"code": _Easyconfig(recipe, part).entry("local_torchhooks", "amdgpu", _literal(list(remedy.targets)))}
+        return {"code": easyconfig.entry("local_torchhooks", "amdgpu", _literal(list(remedy.targets)))}
     if isinstance(remedy, SetBuildVariable):
-        return {"how": _Easyconfig(recipe, part).put_before_commands(f"{remedy.name}={shlex.quote(remedy.value)}")}
+        return {"how": easyconfig.put_before_commands(f"{remedy.name}={shlex.quote(remedy.value)}")}
     if isinstance(remedy, MakeRunDependency):
         named = (name for name, mark in recipe.build_dependencies if mark in f"{remedy.folder}/")
-        how = _Easyconfig(recipe, part).edit_run_paths(remedy.folder, faults) if is_filtered(remedy, recipe) else ""
+        how = easyconfig.edit_run_paths(remedy.folder, faults) if is_filtered(remedy, recipe) else ""
         return {"package": next(named, remedy.package), "how": how}
     if isinstance(remedy, PrependLibraryPath) and is_filtered(remedy, recipe):
-        return {"how": _Easyconfig(recipe, part).edit_run_paths(remedy.folder, faults)}
+        return {"how": easyconfig.edit_run_paths(remedy.folder, faults)}
     if isinstance(remedy, PrependLibraryPath):
         return {"how": writer.prepend_library_path(remedy.folder)}
     return {"code": writer.extend_variable(remedy.name, remedy.value)} if isinstance(remedy, SetVariable) else {}
@@ -126,8 +135,14 @@ def _words(key: str, **values: object) -> str:
 
 
 class _Easyconfig:
-    def __init__(self, recipe: Recipe, part: Part) -> None:
-        self.recipe, self.part = recipe, part
+    def __init__(self, recipe: Recipe, part: Part, additions: Additions) -> None:
+        self.recipe, self.part, self.additions = recipe, part, additions
+
+    def _with_others(self, place: tuple[str, ...], piece: str, key: str = "") -> list[str]:
+        """Returns this piece of a parameter's value together with those that other fixes put there."""
+        pieces = self.additions.setdefault(place, {})
+        pieces[key or piece] = piece
+        return list(pieces.values())
 
     def text(self, text: str) -> str:
         pieces = text.split(self.recipe.prefix + "/") if self.recipe.prefix else [text]
@@ -144,24 +159,30 @@ class _Easyconfig:
 
     def _extend(self, prefix: CommandPrefix, text: str) -> str:
         name, is_text = prefix.name, isinstance(prefix.value, str)
+        is_appended = prefix.is_own if self.part.is_extension else (prefix.is_own and prefix.value) or not is_text
+        if not is_appended:
+            text = "".join(self._with_others((self.part.name, name), text))
         code = self.text(f" {text}" if prefix.value and not (is_text and prefix.value.endswith(" ")) else text)
         if self.part.is_extension and prefix.is_own:
             return _words("extend_option", extension=self.part.name, name=name, code=code)
         if self.part.is_extension:
             code = f"{_literal(prefix.value)} + {code}" if prefix.value else code
             return _words("add_option", extension=self.part.name, name=name, code=code)
-        operator = "+=" if prefix.is_own and prefix.value else "="
+        operator = "+=" if is_appended else "="
         return _words("line", code=f"{name} {operator} {code}" if is_text else f"{name} = [x + {code} for x in {name}]")
 
     def entry(self, parameter: str, key: str, code: str) -> str:
         """Returns the statement that sets one entry of a parameter that is a dict."""
-        is_stated = parameter in self.recipe.stated
-        return f"{parameter}[{key!r}] = {code}" if is_stated else f"{parameter} = {{{key!r}: {code}}}"
+        if parameter in self.recipe.stated:
+            return f"{parameter}[{key!r}] = {code}"
+        return f"{parameter} = {{{', '.join(self._with_others((parameter,), f'{key!r}: {code}', key))}}}"
 
     def extend_variable(self, name: str, value: str) -> str:
         present = self.recipe.stated.get("modextravars", {}).get(name)
         if not present:
-            return self.entry("modextravars", name, self.text(value))
+            return self.entry(
+                "modextravars", name, self.text(":".join(self._with_others(("modextravars", name), value)))
+            )
         inner = "['value']" if isinstance(present, dict) else ""
         return f"modextravars[{name!r}]{inner} += {self.text(f':{value}')}"
 
@@ -171,7 +192,8 @@ class _Easyconfig:
         code = self.text(glob.escape(path) if recipe.globs_paths else path)
         present = recipe.stated.get("modextrapaths", {}).get("LD_LIBRARY_PATH", ())
         present = present.get("paths", ()) if isinstance(present, dict) else present
-        paths = [*map(_literal, [present] if isinstance(present, str) else present), code]
+        added = self._with_others(("modextrapaths", "LD_LIBRARY_PATH"), code)
+        paths = [*map(_literal, [present] if isinstance(present, str) else present), *added]
         line = self.entry("modextrapaths", "LD_LIBRARY_PATH", f"[{', '.join(paths)}]" if paths[1:] else code)
         return _words("library_path", code=line, absolute="" if is_own or recipe.globs_paths else "True")
 
@@ -179,7 +201,10 @@ class _Easyconfig:
         command = _words("patchelf", files=shlex.join(dict.fromkeys(fault.file for fault in faults)), folder=folder)
         is_own = all(_is_own(fault.file, self.recipe) for fault in faults)
         operator = "+=" if "postinstallcmds" in self.recipe.stated else "="
-        return _words("after_install" if is_own else "after_its_install", code=self.text(command), operator=operator)
+        code = self.text(command)
+        if is_own and operator == "=":
+            code = ", ".join(self._with_others(("postinstallcmds",), code))
+        return _words("after_install" if is_own else "after_its_install", code=code, operator=operator)
 
 
 class _SpackRecipe:

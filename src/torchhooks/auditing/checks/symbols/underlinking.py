@@ -153,8 +153,11 @@ def _providers(
 def _of_family(unbound: Unbound, family: Family, group: list[Reference]) -> Fault:
     installation, loaded = unbound.installation, unbound.loaded
     providers, unusable = _providers(unbound, group, family)
-    member = next((other for other in loaded.scope if other is not loaded and family.has_library(other.path)), None)
-    if providers or member is None or (family.split and not family.is_torch):
+    members = [other for other in loaded.scope if other is not loaded and family.has_library(other.path)]
+    # With only a side library, such as protobuf-lite, the main one may well define the symbols.
+    member = next((other for other in members if family.has_main_library([other.path])), None)
+    member = next(iter(members), None) if family.is_torch or not family.split else member
+    if providers or member is None or (unusable and family.split and not family.is_torch):
         others = installation.catalog.exports(_candidates(unbound, family), loaded.file.machine)
         unfit = [] if providers else [twin.library for twin in find_twins(group[:5], others) if twin.is_abi]
         facts = {"unfit": unfit[:1], "unusable": unusable}

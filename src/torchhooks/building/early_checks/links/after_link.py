@@ -101,6 +101,8 @@ class _Library:
         providers = self._providers(group, filter(family.has_library, self._candidates))
         if any(link_name(path) in map(link_name, self.root.file.needed) for path in providers):
             return  # it links that library, but got another copy; the audit tells which copy the module will load
+        if not providers and family.has_main_library(self.root.file.needed):
+            return  # it is linked, and of another release; the audit tells whether the module loads the same one
         # Anyone may call a C function cudaSomething, but a namespace is its family's.
         belongs_to_family = bool(providers) or any(reference.name.startswith(b"_Z") for reference in group)
         fault = underlinked(self.root.path, group, family, providers, self.running.environment)
