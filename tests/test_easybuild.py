@@ -27,7 +27,7 @@ from easybuild_site import (
     saved_report,
     stocked_site,
 )
-from lab import MODULE_SOURCE, cli_json, defines, runpath, write
+from lab import MODULE_SOURCE, cli_json, defines, runpath, uses, write
 from python_site import constructor
 from small_site import EXAMPLES
 from torchhooks.shipped import shipped_path
@@ -302,7 +302,7 @@ def test_a_torchextension_in_a_plain_bundle(site):
 
 @pytest.mark.real
 @both_releases
-def test_with_a_compiler_toolchain_in_a_module_hierarchy(site, standins):
+def test_with_a_compiler_toolchain_in_a_module_hierarchy(lab, site, standins):
     shutil.rmtree(site.home / "modules/all")
     site.environment["EASYBUILD_MODULE_NAMING_SCHEME"] = "HierarchicalMNS"
     toolchain = {"toolchain": {"name": "GCCcore", "version": "12.2.0"}}
@@ -327,6 +327,15 @@ def test_with_a_compiler_toolchain_in_a_module_hierarchy(site, standins):
     recipe = easyconfig(site, "PythonBundle", "text", exts_list=[("minitext", "1.0")], **stack, **toolchain)
     assert_built(site.eb(recipe, HOOKS, "--robot"))
     assert saved_report(site, "text", "1.0-GCCcore-12.2.0")["checked"] == 1
+
+    needed = lab.library(site.home / "software/RE2/3-GCCcore-12.2.0/lib/libtool.so", defines("f"))
+    program = lab.program("tool", uses("f"), needed, f"-Wl,-rpath-link,{needed.parent}")
+    copy = {
+        "postinstallcmds": [f"mkdir %(installdir)s/bin && cp {program} %(installdir)s/bin"],
+        "sanity_check_paths": {},
+    }
+    stopped = site.eb(easyconfig(site, "Bundle", "tool", **copy, **stack, **toolchain), HOOKS, "--robot")
+    assert "list RE2/3 under dependencies, not builddependencies" in stopped.stdout
 
 
 def test_a_method_that_this_easybuild_lacks_is_named_at_the_start(site):

@@ -9,7 +9,7 @@ import pytest
 
 import provision
 from cmake_project import Project, ops
-from lab import run, write
+from lab import cli, defines, run, uses, write
 from reports import validated
 from spack_site import SpackSite
 from torchhooks.shipped import shipped_path
@@ -160,6 +160,41 @@ def test_an_install_from_a_build_cache_is_audited(lab, site):
     assert site.prefix("cached") is None and site.spack("find", "cached").returncode != 0
     succeeds(site, *with_cache, "sound", **ON)
     assert report_of(site, "sound")["checked"] == 1 and report_of(site, "sound")["changes"]
+
+
+@needs_spack
+def test_a_waiver_reaches_dependents_and_an_install_from_a_build_cache(lab, site):
+    library = lab.library("waived/lib/libplugin.so", uses("ncclSend") + defines("f"))
+    waiver = "torchhooks_waive_nccl = [{'code': 'underlinked', 'reason': 'the host has it'}]"
+    recipe = site.add_package("waived", "Package", library.parent.parent, OVER_TORCH, *COPIES, waiver)
+    body = "add_library(ops SHARED ops.cpp)\ntarget_link_libraries(ops PRIVATE plugin)\n" + INSTALL
+    source = Project(lab.home / "source", body, 'extern "C" int f(); int n = f();').home
+    site.add_package("above", "CMakePackage", source, "depends_on('waived')")
+    site.add_package("highest", "CMakePackage", source, "depends_on('above')", "depends_on('waived')")
+    succeeds(site, "install", "highest", **ON)
+    assert [found["reason"] for found in report_of(site, "waived")["findings"]] == ["the host has it"]
+    assert {found["severity"] for found in report_of(site, "highest")["findings"]} <= {"waived"}
+
+    spec = f"/{site.prefix('waived').name.rpartition('-')[2]}"
+    succeeds(site, "buildcache", "push", "--unsigned", "--update-index", "--only=package", lab.home / "cache", spec)
+    succeeds(site, "uninstall", "-y", "highest", "above", "waived")
+    recipe.write_text(recipe.read_text().replace(waiver, ""))
+    site.use_mirror(lab.home / "cache")
+    succeeds(site, "install", "--no-check-signature", "waived", **ON)
+    assert [found["reason"] for found in report_of(site, "waived")["findings"]] == ["the host has it"]
+
+
+@needs_spack
+def test_status_asks_spack(lab, site):
+    def of_spack(**variables):
+        private = {"SPACK_USER_CONFIG_PATH": site.home / "config", "SPACK_USER_CACHE_PATH": site.home / "cache"}
+        done = cli("status", "--format=json", **private, **variables)
+        spack = json.loads(done.stdout)["tools"][1]
+        return done.returncode, spack["is_asked"], spack["has_hooks"], spack["mode"]
+
+    assert of_spack() == (0, False, False, "")
+    assert of_spack(**ON, TORCHHOOKS_MODE="cure") == (0, True, True, "cure")
+    assert of_spack(**ON, SPACK_PYTHON=provision.plain_python() / "bin/python") == (1, True, False, "")
 
 
 @needs_spack

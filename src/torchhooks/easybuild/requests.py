@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from easybuild.tools.config import build_option
+from easybuild.tools.module_naming_scheme.utilities import det_full_ec_version
 
 from ..auditing.request import Provenance, Request
 from ..host.python.interpreter import find_python
@@ -21,10 +22,12 @@ def request_for(block: Any, paths: Sequence[str], environment: dict[str, str], s
     compiles = _ONLY_UNPACK.isdisjoint(cls.__name__ for cls in type(block).__mro__)
     ignored = raw(block.cfg, "cuda_sanity_ignore_files") or ()
     sysroot = build_option("sysroot")
-    modules = [dep["short_mod_name"] for dep in block.cfg.dependencies() if dep["build_only"]]
-    recipe = settings.recipe._replace(
-        prefix=block.installdir, build_dependencies=tuple((name, f"/{name}/") for name in modules)
+    only_to_build = tuple(
+        (dep["short_mod_name"], f"/{folder}/")
+        for dep in block.cfg.dependencies(build_only=True)
+        for folder in _folder_names(dep)
     )
+    recipe = settings.recipe._replace(prefix=block.installdir, build_dependencies=only_to_build)
     return Request(
         paths,
         environment,
@@ -36,3 +39,9 @@ def request_for(block: Any, paths: Sequence[str], environment: dict[str, str], s
         any_gpus=[os.path.join(block.installdir, resolved(block.cfg, path)) for path in ignored],
         sysroot=os.path.abspath(sysroot) if sysroot else None,
     )
+
+
+def _folder_names(dependency: Any) -> list[str]:
+    """In a hierarchy, a module's name lacks the toolchain that the name of its directory has."""
+    built = [] if dependency["external_module"] else [f"{dependency['name']}/{det_full_ec_version(dependency)}"]
+    return [dependency["short_mod_name"], *built]

@@ -153,4 +153,7 @@ class Installation:
 def module_of(path: str, environment: Mapping[str, str]) -> str:
     """Returns the loaded environment module that `path` belongs to, going by the usual name/version layout."""
     folder, loaded = os.path.join(path, ""), environment.get("LOADEDMODULES", "").split(":")
-    return next((name for name in loaded if name and f"/{name}/" in folder), "")
+    # In EasyBuild's hierarchies, the directory's name goes on with a toolchain that the module's name lacks.
+    roots = [root for name, root in environment.items() if name.startswith("EBROOT") and is_within(path, root)]
+    named = (name for name in loaded if f"/{name}/" in folder or any(f"/{name}-" in root for root in roots))
+    return next(filter(None, named), "")
