@@ -46,7 +46,7 @@ def audit(
         name: getattr(settings, name) if value is None else parse_gpus(name, _strings(value))
         for name, value in stated.items()
     }
-    gpus = [gpu for each in by_setting.values() for gpu in each]
+    gpus = [gpu for listed in by_setting.values() for gpu in listed]
     for folder in _strings(search):
         if not os.path.isdir(folder):
             raise UsageError(f"cannot search {folder}: it is not a directory")

@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> int:
         installed_torch_accepts(torch) if torch else torch_accepts(arguments.torch),
     )
     mismatch = version_mismatch(torch, toolkit.version if toolkit else arguments.cuda)
-    faults += [replace(each, grade=Grade.GUESSED) for each in mismatch] if arguments.cuda else mismatch
+    faults += [replace(fault, grade=Grade.GUESSED) for fault in mismatch] if arguments.cuda else mismatch
     findings = judge(faults, Policy(can_waive=False), "shell").findings
     for finding in findings:
         print(render_finding(finding, wants_colour(sys.stderr)), file=sys.stderr)

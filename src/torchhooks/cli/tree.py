@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
     file = audit.installation.files.read(path)
     if not isinstance(file, ElfFile):
         raise UsageError(f"cannot load {path}: {file.reason if file else 'it does not exist'}")
-    subject = next((each.subject for each in audit.files if each.path == path), None)
+    subject = next((file.subject for file in audit.files if file.path == path), None)
     if subject is None or not (subject.load or is_static(file)):
         raise UsageError(f"cannot load {path}: this system has no loader for it")
     rows = list(_rows(subject)) if subject.load else []
@@ -45,9 +45,9 @@ def run(arguments: Namespace) -> int:
 def _rows(subject: Subject) -> Iterator[dict[str, Any]]:
     """Yields a row for each library in the loader's own order: preloads, then breadth first."""
     seen: set[Loaded | str] = {subject.root}
-    preloads = [each for each in subject.process.batches[0] if each.place.via == "LD_PRELOAD"]
-    needs = [(subject.root, each) for each in preloads]
-    for user, need in [*needs, *((each, need) for each in subject.objects for need in each.needs.values())]:
+    preloads = [preload for preload in subject.process.batches[0] if preload.place.via == "LD_PRELOAD"]
+    needs = [(subject.root, preload) for preload in preloads]
+    for user, need in [*needs, *((user, need) for user in subject.objects for need in user.needs.values())]:
         key = need.name if isinstance(need, Absent) else need
         if key in seen:
             continue
@@ -58,7 +58,7 @@ def _rows(subject: Subject) -> Iterator[dict[str, Any]]:
             yield {"name": need.name, "path": None, "via": "not found", "needed_by": user.path, "why": reason}
             continue
         earlier = f", already loaded ({need.stage})" if need.stage != subject.root.stage else ""
-        name = next((name for name, each in user.needs.items() if each is need), need.name)
+        name = next((name for name, needed in user.needs.items() if needed is need), need.name)
         yield {
             "name": name,
             "path": need.path,

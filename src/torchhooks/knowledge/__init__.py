@@ -30,10 +30,12 @@ def messages() -> dict[str, Any]:
 def cause_row(name: str) -> dict[str, Any]:
     """Returns the effect and the messages of the cause whose class has this name."""
     rows = [check[name] for check in table("checks").values() if name in check]
-    row: dict[str, Any] = rows[0] if rows else next(each[name] for each in messages().values() if name in each)
+    row: dict[str, Any] = (
+        rows[0] if rows else next(rows_of_file[name] for rows_of_file in messages().values() if name in rows_of_file)
+    )
     return row
 
 
 def known_codes() -> tuple[str, ...]:
     tables = [*table("checks").values(), *messages().values()]
-    return tuple(dict.fromkeys(code for each in tables for code in each.get("codes", ())))
+    return tuple(dict.fromkeys(code for rows in tables for code in rows.get("codes", ())))

@@ -80,8 +80,8 @@ def _from_the_audit(place: str, result: Result, stack: Stack) -> list[Fault]:
         return any(re.search(rf"(?i)(?<![a-z])(lib)?{name}(?![a-z])", result.said or result.output) for name in names)
 
     faults = find_faults(Request([place], stack.environment, stack.settings, stack.python)).faults
-    found = [each for each in faults if each.code in LOADER_CODES and each.role is not Role.OPTIONAL]
-    return [replace(each.as_the_cause(), consequence="") for each in filter(is_mentioned, found)]
+    found = [fault for fault in faults if fault.code in LOADER_CODES and fault.role is not Role.OPTIONAL]
+    return [replace(fault.as_the_cause(), consequence="") for fault in filter(is_mentioned, found)]
 
 
 def why_no_gpu(start: Result, stack: Stack) -> list[Fault]:

@@ -113,7 +113,7 @@ def _refusals(faults: Sequence[Fault], path: str, gpu: Gpu, statuses: Counter[in
             yield not_checked("driver_load", "the GPU's memory is full", path)
         elif status and (status != _NO_BINARY or is_a_gap):
             is_too_old = status == _NEWER_PTX
-            if not (is_too_old and any(each.file == path and each.code == "driver-too-old" for each in faults)):
+            if not (is_too_old and any(fault.file == path and fault.code == "driver-too-old" for fault in faults)):
                 yield Fault(
                     "driver-too-old" if is_too_old else "missing-device-code",
                     DriverRefuses(str(gpu), status),
