@@ -47,7 +47,7 @@ def _rows(subject: Subject) -> Iterator[dict[str, Any]]:
     seen: set[Loaded | str] = {subject.root}
     preloads = [preload for preload in subject.process.batches[0] if preload.place.via == "LD_PRELOAD"]
     needs = [(subject.root, preload) for preload in preloads]
-    for user, need in [*needs, *((user, need) for user in subject.objects for need in user.needs.values())]:
+    for user, need in [*needs, *((loaded, need) for loaded in subject.objects for need in loaded.needs.values())]:
         key = need.name if isinstance(need, Absent) else need
         if key in seen:
             continue
