@@ -15,6 +15,17 @@ def settings_with(home, top="", package="fastop", **exercises):
     return write(home / "exercises.toml", "\n".join([top, *rows]))
 
 
+def stand_in_torch(site_packages, gpus):
+    """A ROCm torch that lists GPUs of one model, and that like release 2.1 does not tell their target."""
+    code = f"""from types import SimpleNamespace as Names
+def init():
+    assert {gpus}, "the driver does not answer"
+version = Names(hip="5.6", cuda=None)
+cuda = Names(init=init, device_count=lambda: {gpus}, get_device_properties=lambda index: Names(name="Card"))
+"""
+    write(site_packages / "torch/__init__.py", code)
+
+
 def verified(*arguments, **options):
     result = cli("verify", *arguments, "--format", "json", **options)
     report = json.loads(result.stdout)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from xml.etree import ElementTree
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_forbidden_modules_variants_and_sourced_files(lab):
     assert {name for name, status in statuses(report).items() if status == "skipped"} == {"banned/1", "hidden/1"}
     assert [statuses(report)[name] for name in ("varied/1", "behind/1")] == ["ok", "ok"]
     assert report["findings"] == [] and "denied" in report["skipped"][0]
+    assert "withholds" in site.survey("--format=junit").stdout
 
 
 def test_a_directory_that_only_two_modules_together_open(lab, either):
@@ -78,6 +80,15 @@ def test_a_tree_that_vanishes_is_an_error_and_nothing_in_it_is_mended(lab, eithe
     report = either.report("--baseline", lab.home / "last.json", **path)
     assert causes(report) == [("missing-installation", "", ["bar/1"])]
     assert (report["mended"], report["gone"], report["findings"][0]["new"]) == ([], ["bar/1"], True)
+    junit = either.survey("--baseline", lab.home / "last.json", "--format=junit", **path)
+    assert (junit.returncode, ElementTree.fromstring(junit.stdout).find("testsuite").get("failures")) == (1, "1")
+
+
+def test_a_version_named_default_is_a_module_and_a_link_of_that_name_is_not(either):
+    either.module("tool/default")
+    file = either.module("other/1")
+    file.with_name("default").symlink_to(file.name)
+    assert statuses(either.report()) == {"tool/default": "ok", "other/1": "ok"}
 
 
 def test_a_waiver_for_a_package_and_one_that_it_was_built_with(lab, either):

@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
+import provision
 from easybuild_site import HOOKS, assert_built, assert_stopped, easyconfig, saved_report, stocked_site
-from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, statuses_of, verified
+from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, stand_in_torch, statuses_of, verified
 from lab import MODULE_SOURCE, cli, distribution, is_running, run, write
 from module_site import ModuleSite, statuses
+from torchhooks.diagnose.verify.multi_rank import launch_in
 
 SETUP = """import setuptools
 setuptools.setup(name="fastop", version="1.0", packages=["fastop"],
@@ -78,6 +80,53 @@ def test_a_rank_that_never_comes_is_named(lab, venv):
     config = settings_with(lab.home, "trial_seconds = 1", works="pass")
     (finding,) = verified("--python", venv.python, "--config", config, RANK=0, **launch)["findings"]
     assert finding["unchecked"] and "did not report: 1" in finding["message"]
+
+
+def test_each_gpu_is_tried_and_by_one_process_at_a_time(lab, venv):
+    stand_in_torch(venv.folder, gpus=3)
+    exclusive = (
+        f"import os, time\nlock = {str(lab.home)!r} + '/' + device\n"
+        "if device != 'cpu':\n    os.mkdir(lock), time.sleep(0.2), os.rmdir(lock)\nassert device != 'cuda:2'"
+    )
+    rows = [f"[exercises.use_{name}]\npackage = '{name}'\ncode = '''\n{exclusive}'''" for name in "ab"]
+    venv.package("a"), venv.package("b")
+    report = verified("a", "b", "--python", venv.python, "--config", write(lab.home / "s.toml", "\n".join(rows)))
+    outcomes = {(row["device"], row["status"]) for row in report["exercises"]}
+    assert outcomes == {("CPU", "ok"), ("Card", "ok"), ("Card (cuda:1)", "ok"), ("Card (cuda:2)", "failed")}
+
+
+def test_a_gpu_that_the_job_was_given_must_start(lab):
+    site = ModuleSite(lab)
+    stand_in_torch(site.extension("fastop/1", "fastop", NATIVE).parent.parent, gpus=0)
+    site.module("fastop/1")
+    arguments = ["--verify", "--config", settings_with(lab.home, twice=USES_TWICE)]
+    report = site.report(*arguments, SLURM_JOB_GPUS="0")
+    assert statuses(report) == {"fastop/1": "broken"}
+    assert "torch cannot use it" in report["findings"][0]["message"]
+
+
+def test_the_collective_across_ranks_can_be_skipped_by_its_name(lab, venv):
+    venv.package("fastop")
+    arguments = ["--python", venv.python, "--config", settings_with(lab.home, works="pass")]
+    assert statuses_of(verified(*arguments, "--skip", "collective-across-ranks")) == {"works": "ok"}
+
+
+@pytest.mark.real
+def test_two_ranks_of_mpiexec_give_one_report(lab, venv):
+    venv.package("fastop")
+    config = settings_with(lab.home, even="import os\nassert os.environ['PMI_RANK'] == '0'")
+    command = [sys.executable, "-m", "torchhooks", "verify", "--python", venv.python, "--config", config]
+    mpiexec = provision.wheel("mpich") / "bin/mpiexec.hydra"
+    report = json.loads(
+        run(mpiexec, "-launcher", "fork", "-hosts", "127.0.0.1", "-n", "2", *command, "--format=json").stdout
+    )
+    assert [found["ranks"] for found in report["findings"]] == [[1]]
+
+
+def test_ranks_on_several_nodes_find_the_first_without_scontrol(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    step = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NODELIST": "r[2-3]gpu[07,09-11],cpu1"}
+    assert launch_in(step).leader == "r2gpu07"
 
 
 def test_site_runs_each_modules_own_exercises(lab):

@@ -92,6 +92,7 @@ def test_modules_against_partitions(lab, slurm):
     ]
     page = site.survey(*arguments, "--format=html", **slurm).stdout
     assert '<th scope="col">old</th>' in page and '<td class="ok">ok</td><td class="broken">broken</td>' in page
+    assert "fastop/1  ok     ok" in site.survey(*arguments, SBATCH_GRES="gpu:1", **slurm).stdout
     refused = site.survey(*arguments, "--partition=nonesuch", **slurm)
     assert refused.returncode == 2 and "partition" in refused.stderr
 
@@ -112,3 +113,5 @@ def test_two_tasks_of_srun_give_one_report(lab, venv, slurm):
     ]
     report = json.loads(run("srun", "--ntasks=2", *command, **slurm).stdout)
     assert statuses_of(report) == {"even": "failed"} and [each["ranks"] for each in report["findings"]] == [[1]]
+    from_a_shell = run("srun", "--ntasks=2", *command, SLURM_PTY_PORT=1, **slurm)  # as salloc's shell leaves it
+    assert [each["ranks"] for each in json.loads(from_a_shell.stdout)["findings"]] == [[1]]

@@ -27,7 +27,7 @@ from .rebuilding import recipe_in
 
 _BOOKKEEPING = ("_ModuleTable", "__LMOD_", "__MODULES_")
 _BOILERPLATE = re.compile(r"Lmod has detected the following error:|(Please check the |While processing the).*")
-_FORBIDDEN = re.compile(r"(?i)access to module \S+ is denied|is forbidden|do not have permission to (load|access)")
+_FORBIDDEN = re.compile(r"(?i)access to (module )?\S+ is denied|is forbidden|do not have permission to (load|access)")
 _NEEDS_A_VARIANT = re.compile(r"No value specified for variant '([^']+)'(?:\s+Allowed values are: (\S+))?")
 _LONGEST_COMPLAINT = 400
 _MOST_RETRIES, _MOST_PAIRS = 4, 2000

@@ -25,6 +25,7 @@ from .module import Module, Options
 from .workers import inspected
 
 _OF_A_JOB = re.compile(r"SLURM\w+|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|TMPDIR")
+_ASK_FOR_GPUS = ("SBATCH_GPUS", "SBATCH_GPUS_PER_NODE", "SBATCH_GPUS_PER_SOCKET", "SBATCH_GPUS_PER_TASK")
 _MODULES_IN_A_SHARD = 100
 _MOST_SHARDS = 1000  # Slurm's default limit on an array
 
@@ -78,10 +79,15 @@ def _placement(partition: str, wants_gpu: bool) -> list[str]:
     """Returns sbatch's options for a partition. Exercises get one GPU there, unless the site asks for its own."""
     if not partition:
         return []
-    resources = output_of(["sinfo", "--noheader", "--format=%G", f"--partition={partition}"]) if wants_gpu else ""
-    is_stated = any(name.startswith(("SBATCH_GRES", "SBATCH_GPUS")) for name in os.environ)
-    option = f"--partition={partition}"
-    return [option, "--gres=gpu:1"] if "gpu:" in resources and not is_stated else [option]
+    option, resources = (
+        f"--partition={partition}",
+        output_of(["sinfo", "-h", "--format=%G", f"--partition={partition}"]),
+    )
+    if resources and "gpu:" not in resources:  # a request that is meant for the other partitions would be refused
+        return [option, "--gres=none"] if "gpu" in os.environ.get("SBATCH_GRES", "") else [option]
+    is_stated = "gpu" in os.environ.get("SBATCH_GRES", "") or any(map(os.environ.get, _ASK_FOR_GPUS))
+    gres = ",".join(filter(None, [os.environ.get("SBATCH_GRES"), "gpu:1"]))
+    return [option, f"--gres={gres}"] if resources and wants_gpu and not is_stated else [option]
 
 
 def _run_arrays(placements: Mapping[str, Sequence[str]], count: int) -> None:

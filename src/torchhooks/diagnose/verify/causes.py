@@ -84,9 +84,13 @@ def _from_the_audit(place: str, result: Result, stack: Stack) -> list[Fault]:
     return [replace(fault.as_the_cause(), consequence="") for fault in filter(is_mentioned, found)]
 
 
+def was_given_a_gpu(stack: Stack) -> bool:
+    return any(map(stack.environment.get, ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")))
+
+
 def why_no_gpu(start: Result, stack: Stack) -> list[Fault]:
-    """Returns faults only on a node that has a GPU. A login node without one is as it should be."""
-    if not (glob.glob("/dev/nvidia[0-9]*") or os.path.exists("/dev/kfd")):
+    """Returns faults only where a GPU is present or was asked for. A login node without one is as it should be."""
+    if not (was_given_a_gpu(stack) or glob.glob("/dev/nvidia[0-9]*") or os.path.exists("/dev/kfd")):
         return []
     names = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
     facts = {"variables": [f"{name}={stack.environment[name]!r}" for name in names if name in stack.environment]}

@@ -18,7 +18,7 @@ import traceback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 TOLERANCE = 0.02  # of the largest expected value; GPUs convolve in reduced precision by default
@@ -99,15 +99,18 @@ def note_death(stem: str, status: int) -> None:
 
 
 def describe_gpus() -> list[dict[str, object]]:
-    """Returns one GPU of each kind that torch can use. The exception says why there is none."""
+    """Returns the GPUs that torch can use. The exception says why there is none."""
     torch = sys.modules["torch"]
     torch.cuda.init()
-    kinds: dict[str, dict[str, object]] = {}
+    gpus: list[dict[str, object]] = []
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
-        target = gpu.gcnArchName if torch.version.hip else f"{gpu.major}.{gpu.minor}"
-        kinds.setdefault(gpu.name, {"device": f"cuda:{index}", "name": gpu.name, "target": target})
-    return [{**kind, "count": torch.cuda.device_count()} for kind in kinds.values()]
+        # A ROCm torch 2.1 may not tell the target.
+        target = getattr(gpu, "gcnArchName", "") if torch.version.hip else f"{gpu.major}.{gpu.minor}"
+        is_first = all(other["name"] != gpu.name for other in gpus)
+        name = gpu.name if is_first else f"{gpu.name} (cuda:{index})"
+        gpus.append({"device": f"cuda:{index}", "name": name, "target": target, "is_first": is_first})
+    return gpus
 
 
 def import_torch() -> dict[str, object]:
@@ -137,11 +140,11 @@ def run_lane(package: str, steps: list[dict[str, Any]]) -> None:
             return
 
 
-def lanes_on(device: str, gpus: int) -> list[list[list[dict[str, Any]]]]:
+def lanes_on(device: str, gpus: int, is_first: bool = True) -> list[list[list[dict[str, Any]]]]:
     """Returns groups of lanes. The lanes of one group are the ranks of a collective, so they must start together."""
     groups: dict[object, list[list[dict[str, Any]]]] = {}
     for number, step in enumerate(PLAN["exercises"]):
-        if ("cpu" if device == "cpu" else "gpu") not in step["devices"]:
+        if ("cpu" if device == "cpu" else "gpu") not in step["devices"] or (step["compiles"] and not is_first):
             continue
         stem = f"{number}-{device.replace(':', '')}"
         ranks = step["ranks"] if device == "cpu" else min(step["ranks"], gpus)  # NCCL takes one rank for each GPU
@@ -154,13 +157,23 @@ def lanes_on(device: str, gpus: int) -> list[list[list[dict[str, Any]]]]:
     return list(groups.values())
 
 
+def gpus_of(lanes: Iterable[list[dict[str, Any]]]) -> set[str]:
+    return {lane[0]["names"]["device"] for lane in lanes} - {"cpu"}
+
+
 def run_groups(waiting: list[list[list[dict[str, Any]]]]) -> None:
     waiting.sort(key=lambda group: group[0][0]["compiles"])  # these take longest, so they start first
     running: dict[int, tuple[list[dict[str, Any]], list[int]]] = {}
     while waiting or running:
-        while waiting and len(running) < PLAN["at_once"]:
+        while len(running) < PLAN["at_once"]:
+            # A GPU in exclusive mode takes one process at a time.
+            busy = gpus_of(lane for lane, _ in running.values())
+            ready = [group for group in waiting if busy.isdisjoint(gpus_of(group))]
+            if not ready:
+                break
+            waiting.remove(ready[-1])
             peers: list[int] = []
-            for lane in waiting.pop():
+            for lane in ready[-1]:
                 peers.append(start(lambda lane=lane: run_lane(lane[0]["package"], lane)))  # type: ignore[misc]
                 running[peers[-1]] = lane, peers
         process, status = os.wait()
@@ -187,7 +200,8 @@ def main() -> None:
     if PLAN["has_torch"] and read("torch")["answer"]["back_end"]:
         note_death("gpus", os.waitpid(start(lambda: attempt("gpus", PLAN["seconds"], describe_gpus)), 0)[1])
     gpus = read("gpus").get("answer") or []
-    run_groups(lanes_on("cpu", 0) + [group for gpu in gpus for group in lanes_on(gpu["device"], gpu["count"])])
+    on_gpus = [group for gpu in gpus for group in lanes_on(gpu["device"], len(gpus), gpu["is_first"])]
+    run_groups(lanes_on("cpu", 0) + on_gpus)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def target_of(device: Device) -> Gpu:
 def device_code_faults(stack: Stack, packages: Sequence[str], devices: Sequence[Device]) -> list[Fault]:
     """Judges against the GPUs that are named, or else the visible ones. The driver is asked about all visible ones."""
     paths = [place for place in map(stack.places.__getitem__, packages) if os.path.exists(place)]
-    visible = {device: target_of(device) for device in devices}
+    visible = {device: target_of(device) for device in devices if device.target}
     gpus = tuple(dict.fromkeys([*stack.settings.gpus, *visible.values()]))
     if not (gpus and paths):
         return []

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ...knowledge import table
 from ...settings.layers import Settings
 
+ACROSS_RANKS = "collective-across-ranks"  # torch's collective, when the ranks are a launcher's
 _TIMES_AS_LONG_TO_COMPILE = 5
 
 

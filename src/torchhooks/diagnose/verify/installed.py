@@ -13,7 +13,7 @@ from ...findings.remedy import Advice
 from ...findings.severity import Grade
 from ...host.python.distributions import normal_name
 from ..doctor.probe import CannotStart, probe
-from .causes import LOADER_CODES
+from .causes import LOADER_CODES, was_given_a_gpu, why_no_gpu
 from .device_code import device_code_faults
 from .exercises import Exercise, known_exercises
 from .running import CPU, Stack
@@ -44,7 +44,9 @@ def verify_installation(request: Request) -> tuple[list[Fault], list[dict[str, A
     faults = [fault for failure in done.failures for fault in _weighed(failure, request)] + done.skipped
     faults += [not_checked("exercise", "the import fails on this node", exercise=name) for name in done.unimportable]
     if done.run.back_end and not done.run.gpus:
-        faults.append(not_checked("no_gpu_to_use"))
+        must_start = was_given_a_gpu(stack) and not request.is_in_a_build
+        why = [replace(fault, file=torch) for fault in why_no_gpu(done.run.gpu_start, stack)] if must_start else []
+        faults += why or [not_checked("no_gpu_to_use")]
     if done.run.gpus and not request.is_in_a_build:
         faults += _refused_by_the_driver(stack, list(own), done)
     return faults, [row for row in done.rows if not {"torch", row["package"]} & {*done.unimportable}]
@@ -96,4 +98,4 @@ def _weighed(failure: Failure, request: Request) -> Iterator[Fault]:
 
 
 def _refused_by_the_driver(stack: Stack, packages: list[str], done: Verification) -> list[Fault]:
-    return [fault for fault in device_code_faults(stack, packages, done.run.gpus) if fault.grade is Grade.SEEN]
+    return [fault for fault in device_code_faults(stack, packages, done.run.models) if fault.grade is Grade.SEEN]

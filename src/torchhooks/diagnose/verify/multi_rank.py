@@ -1,10 +1,12 @@
-"""Lets the ranks that srun or torchrun has started exchange JSON, with no need for a torch that works."""
+"""Lets the ranks that srun, mpiexec or torchrun has started exchange JSON, with no need for a torch that works."""
 
 from __future__ import annotations
 
 import hashlib
 import ipaddress
 import json
+import os
+import re
 import socket
 import time
 from collections.abc import Mapping
@@ -17,6 +19,7 @@ from ...host.children import output_of
 _FIRST_PORT, _PORTS, _TRIED_PORTS = 20000, 12000, 8  # below the ports that the kernel hands out
 _LONGEST_MESSAGE = 1 << 24
 _SECONDS_TO_GREET = 5
+_LOOPBACK = "127.0.0.1"
 
 
 class Launch(NamedTuple):
@@ -24,30 +27,64 @@ class Launch(NamedTuple):
     ranks: int
     leader: str  # the host of rank 0
     job: str  # the same on all ranks, and different for each launch
+    local_rank: int = 0
 
 
 def launch_in(environment: Mapping[str, str]) -> Launch | None:
     """Returns None for a single process, as in a batch script or an interactive shell."""
-    get = environment.get
-    with suppress(KeyError, ValueError, IndexError):
-        if get("TORCHELASTIC_RUN_ID"):
-            job = " ".join(
-                get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
-            )
-            launch = Launch(int(environment["RANK"]), int(environment["WORLD_SIZE"]), environment["MASTER_ADDR"], job)
-            is_one_node = get("LOCAL_WORLD_SIZE") == get("WORLD_SIZE")
-        else:
-            rank, ranks = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"])
-            is_one_node = get("SLURM_STEP_NUM_NODES") == "1"
-            if get("SLURM_PTY_PORT") or ranks < 2:
-                return None
-            hosts = (
-                "-" if is_one_node else output_of(["scontrol", "show", "hostnames", environment["SLURM_STEP_NODELIST"]])
-            )
-            launch = Launch(rank, ranks, hosts.split()[0], f"{get('SLURM_JOB_ID')}.{get('SLURM_STEP_ID')}")
-        if launch.ranks > 1:
-            return launch._replace(leader="127.0.0.1") if is_one_node else launch
+    # torchrun and mpiexec may have been started by srun, whose variables then describe them and not their ranks.
+    for launcher in (_of_torchrun, _of_open_mpi, _of_mpich, _of_srun):
+        with suppress(KeyError, ValueError):
+            launch = launcher(environment)
+            return launch if launch.ranks > 1 else None
     return None
+
+
+def _of_torchrun(environment: Mapping[str, str]) -> Launch:
+    rank, ranks, get = int(environment["RANK"]), int(environment["WORLD_SIZE"]), environment.get
+    job = f"{environment['TORCHELASTIC_RUN_ID']} {get('MASTER_PORT')} {get('TORCHELASTIC_RESTART_COUNT')}"
+    leader = _LOOPBACK if get("LOCAL_WORLD_SIZE") == str(ranks) else environment["MASTER_ADDR"]
+    return Launch(rank, ranks, leader, job, int(get("LOCAL_RANK", 0)))
+
+
+def _of_open_mpi(environment: Mapping[str, str]) -> Launch:
+    names = (f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
+    return _of_mpiexec(environment, *(int(environment[name]) for name in names))
+
+
+def _of_mpich(environment: Mapping[str, str]) -> Launch:
+    names = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
+    return _of_mpiexec(environment, *(int(environment[name]) for name in names))
+
+
+def _of_mpiexec(environment: Mapping[str, str], rank: int, ranks: int, local_rank: int, local_ranks: int) -> Launch:
+    """mpiexec does not tell where rank 0 is. If the guess is wrong, the ranks report each other as unchecked."""
+    get = environment.get
+    leader = _LOOPBACK if local_ranks == ranks else get("MASTER_ADDR") or _first_host(get("SLURM_JOB_NODELIST", ""))
+    job = f"{get('PMIX_NAMESPACE')} {get('SLURM_JOB_ID')} {os.getuid()} {ranks}"
+    return Launch(rank, ranks, leader or os.uname().nodename, job, local_rank)
+
+
+def _of_srun(environment: Mapping[str, str]) -> Launch:
+    rank, ranks, get = int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]), environment.get
+    # The tasks that are started from the shell of `srun --pty` inherit its variable, but not its terminal.
+    if ranks < 2 or (get("SLURM_PTY_PORT") and _has_a_terminal()):
+        return Launch(0, 1, _LOOPBACK, "")
+    leader = _LOOPBACK if get("SLURM_STEP_NUM_NODES") == "1" else _first_host(environment["SLURM_STEP_NODELIST"])
+    return Launch(rank, ranks, leader, f"{get('SLURM_JOB_ID')}.{get('SLURM_STEP_ID')}", int(get("SLURM_LOCALID", 0)))
+
+
+def _has_a_terminal() -> bool:
+    with suppress(OSError), open("/dev/tty"):
+        return True
+    return False
+
+
+def _first_host(nodes: str) -> str:
+    """Returns the address of the first node of a list such as gpu[03-07,09],cpu1. A container may lack scontrol."""
+    name = re.sub(r"\[(\w+)[^\]]*\]", r"\1", nodes).partition(",")[0]
+    address = name and re.search(r"\bNodeAddr=(\S+)", output_of(["scontrol", "show", "node", name]))
+    return address[1] if address else name
 
 
 class Meeting:

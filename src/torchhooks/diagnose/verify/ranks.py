@@ -17,7 +17,7 @@ from ...findings.waivers import Policy
 from ...findings.wording.phrases import abridged
 from ...host.redaction import redacted
 from ...settings.layers import Settings
-from .exercises import known_exercises
+from .exercises import ACROSS_RANKS, known_exercises
 from .multi_rank import Launch, Meeting
 from .shell import Choice, Verified, verify
 from .verification import verify_stack
@@ -66,7 +66,7 @@ def _free_port() -> int:
 def _with_the_collective(own: Verified, launch: Launch, plan: Mapping[str, Any], choice: Choice) -> Report:
     report, stack = own
     shipped = next(known for known in known_exercises(Settings()) if str(known) == "torch:collective")
-    exercise = shipped._replace(name="collective-across-ranks", ranks=1)
+    exercise = shipped._replace(name=ACROSS_RANKS, ranks=1)
     if exercise.matches(choice.skip):
         return report
     if not (stack and plan["devices"]):
@@ -77,9 +77,8 @@ def _with_the_collective(own: Verified, launch: Launch, plan: Mapping[str, Any],
     # torchrun's agent would otherwise be taken to run the store.
     stack = replace(stack, environment={**stack.environment, "TORCHELASTIC_USE_AGENT_STORE": "False"})
     names = {"rank": launch.rank, "ranks": launch.ranks, "rendezvous": f"tcp://{launch.leader}:{plan['port']}"}
-    local = int(stack.environment.get("LOCAL_RANK") or stack.environment.get("SLURM_LOCALID") or 0)
     for device in plan["devices"]:
-        on_device = exercise._replace(devices=[device], names={**names, "local_rank": local})
+        on_device = exercise._replace(devices=[device], names={**names, "local_rank": launch.local_rank})
         done = verify_stack(stack, [on_device], on_loopback=launch.leader == "127.0.0.1")
         more = _judged(done.faults)
         report = replace(

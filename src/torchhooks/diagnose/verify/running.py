@@ -52,6 +52,7 @@ class Device(NamedTuple):
     device: str  # as torch names it
     name: str = "CPU"
     target: str = ""  # 9.0 or gfx90a
+    is_first: bool = True  # of its model; the others get only the exercises that compile nothing
 
 
 CPU = Device("cpu")
@@ -76,6 +77,10 @@ class Run:
     gpu_start: Result
     gpus: list[Device]
     results: list[tuple[Exercise, Device, Result]] = field(default_factory=list)
+
+    @property
+    def models(self) -> list[Device]:
+        return [gpu for gpu in self.gpus if gpu.is_first]
 
     @property
     def back_end(self) -> str:
@@ -174,11 +179,11 @@ def _plan(stack: Stack, exercises: Sequence[Exercise], scratch: str) -> dict[str
 
 def _collect(exercises: Sequence[Exercise], torch: Result, results: Mapping[str, Result]) -> Run:
     gpu_start = results.get("gpus", Result())
-    gpus = [Device(gpu["device"], gpu["name"], gpu["target"]) for gpu in gpu_start.answer or ()]
+    gpus = [Device(**gpu) for gpu in gpu_start.answer or ()]
     run = Run(torch, gpu_start, gpus)
     for number, exercise in enumerate(exercises):
         for device in (CPU, *gpus):
-            if ("cpu" if device == CPU else "gpu") in exercise.devices:
+            if ("cpu" if device == CPU else "gpu") in exercise.devices and (device.is_first or not exercise.compiles):
                 start = f"{number}-{device.device.replace(':', '')}-"
                 ranks = [results[stem] for stem in sorted(results) if stem.startswith(start)] or [Result()]
                 run.results.append((exercise, device, max(ranks, key=lambda rank: rank.status == "failed")))

@@ -18,7 +18,7 @@ from ..doctor.examination import examine, extensions_of, importable
 from ..doctor.probe import CannotStart, Python, probe
 from .causes import why_no_gpu
 from .device_code import device_code_faults
-from .exercises import Exercise, known_exercises
+from .exercises import ACROSS_RANKS, Exercise, known_exercises
 from .running import Stack
 from .verification import Verification, verify_stack
 
@@ -37,7 +37,7 @@ class Verified(NamedTuple):
 def verify(choice: Choice, environment: Mapping[str, str], settings: Settings) -> Verified:
     names = list(dict.fromkeys(name.partition(".")[0] for name in map(importable, choice.packages)))
     known = [exercise for exercise in known_exercises(settings) if not exercise.only_if_used]
-    _check_globs(choice.skip, known)
+    _check_globs(choice.skip, [*known, Exercise(ACROSS_RANKS, "torch", "")])
     candidates = names or list(dict.fromkeys(exercise.package for exercise in known))
     try:
         python = probe(choice.python, ["torch", *candidates], environment, settings.trial_seconds)
@@ -89,7 +89,7 @@ def _of_the_gpus(stack: Stack, packages: Sequence[str], done: Verification, are_
     run = done.run
     if not are_wanted:
         return [not_checked("switched_off", "all use of GPUs")]
-    faults = device_code_faults(stack, packages, run.gpus)
+    faults = device_code_faults(stack, packages, run.models)
     if run.back_end and not run.gpus:
         faults += why_no_gpu(run.gpu_start, stack) or [not_checked("no_gpu_to_use")]
     return faults
@@ -112,6 +112,6 @@ def _report(faults: Sequence[Fault], done: Verification, stack: Stack) -> Report
         "host": os.uname().nodename,
         "python": stack.python,
         "torch": f"{version} in {os.path.dirname(stack.places['torch'])}" if version else "",
-        "gpus": ", ".join(f"{gpu.name} ({gpu.target})" for gpu in done.run.gpus),
+        "gpus": ", ".join(f"{gpu.name} ({gpu.target})" for gpu in done.run.models),
     }
     return replace(report, extra={"exercises": done.rows, "stack": about})

@@ -1,5 +1,6 @@
 """A site's report as JUnit XML: one case for each module, in each partition."""
 
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..report import Finding, Report
@@ -18,7 +19,9 @@ def render_junit(report: Report) -> str:
             causes.setdefault(name, []).append((finding, text))
     suites = Element("testsuites")
     suite = SubElement(suites, "testsuite", name="torchhooks site")
-    for module in report.extra["modules"]:
+    listed = {module["name"] for module in report.extra["modules"]}
+    vanished: list[dict[str, Any]] = [{"name": name, "status": "broken"} for name in causes if name not in listed]
+    for module in [*report.extra["modules"], *vanished]:
         name = module["name"]
         for partition, status in module.get("partitions", {"": module["status"]}).items():
             own = [cause for cause in causes.get(name, []) if partition in cause[0].extra.get("partitions", [""])]
@@ -26,7 +29,8 @@ def render_junit(report: Report) -> str:
             if status != "ok":
                 is_new = any(name in finding.extra.get("newly_affects", [name]) for finding, _ in own)
                 message = plain(own[0][0].summary) if own else f"{status}, and waived"
-                result = SubElement(case, _TAGS[status] if is_new else "skipped", message=message)
+                message = "the site withholds this module" if status == "skipped" else message
+                result = SubElement(case, _TAGS.get(status, "skipped") if is_new else "skipped", message=message)
                 result.text = "\n\n".join(text for _, text in own)
     suite.set("tests", str(len(suite)))
     if report.skipped:

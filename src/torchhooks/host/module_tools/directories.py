@@ -48,7 +48,10 @@ class ModuleFolder:
 
     def _take(self, path: str) -> None:
         name = path[len(self.top) :].lstrip("/").removesuffix(".lua")
-        if _SETTINGS.fullmatch(os.path.basename(path)) or os.path.basename(name) == "default":
+        if _SETTINGS.fullmatch(os.path.basename(path)):
+            return
+        is_a_marker = os.path.islink(path) or (self._reads_lua and not path.endswith(".lua"))
+        if os.path.basename(name) == "default" and is_a_marker:  # it only tells which version is the default
             return
         if self._reads_lua and "/__" in f"/{name}":  # Lmod ignores these
             return
