@@ -31,6 +31,17 @@ def paste_waiver(recipe, stopped):
     recipe.write_text(recipe.read_text() + waiver.replace("...", "the host has it"))
 
 
+def test_a_waiver_for_the_settings_comes_first_and_holds_for_one_package(lab, site):
+    library = lab.library("libplugin.so", uses("ncclSend"), rpath("$ORIGIN"))
+    recipe = copying(site, "my", library)
+    keys = re.search(
+        r"^  site .*\[\[waive\]\] with (.*) to the settings\n  waive ", site.eb(recipe, HOOKS).stdout, re.M
+    )[1]
+    settings = str(write(lab.home / "site.toml", f"waive = [{{{keys.replace('...', 'the host has it')}}}]"))
+    assert_built(site.eb(recipe, HOOKS, TORCHHOOKS_CONFIG=settings))
+    assert_stopped(site.eb(copying(site, "other", library), HOOKS, TORCHHOOKS_CONFIG=settings), "underlinked")
+
+
 def test_cure_mode_cures_and_stops_nothing(lab, site):
     assert_built(site.eb(EXAMPLES / "easyconfigs/minitext.eb", HOOKS, TORCHHOOKS_MODE="cure"))
     assert count_a(site, "minitext") == "3" and saved_report(site, "minitext")["changes"]

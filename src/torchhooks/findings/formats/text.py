@@ -36,6 +36,8 @@ def render_finding(finding: Finding, colour: bool = False) -> str:
     if len(finding.details) > most:
         rows.append(("", f"and {len(finding.details) - most} more in the JSON report"))
     rows.append(("reason", finding.extra["reason"]) if finding.severity == WAIVED else ("fix", finding.fix))
+    if "site_waiver" in finding.extra:
+        rows.append(("site", f"to waive it and leave the recipe alone, {finding.extra['site_waiver']}"))
     if "waiver" in finding.extra:
         rows.append(("waive", finding.extra["waiver"]))
     if finding.extra.get("would_stop"):

@@ -56,6 +56,8 @@ def word(group: Group, others: Sequence[Fault], tool: str, additions: Additions)
         from .waivers import offered_waiver  # a clean audit does not need this import
 
         extra["waiver"] = offered_waiver(faults, others, tool)
+        if tool != "shell" and (package := lead.policy.recipe.part.name):
+            extra["site_waiver"] = offered_waiver(faults, others, "shell", package)
         if lead.severity != ERROR:
             extra["would_stop"] = True
     return Finding(

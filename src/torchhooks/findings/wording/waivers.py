@@ -14,7 +14,7 @@ from .templates import fill
 _MOST_FILES_NAMED = 4  # in one package; for more, a glob takes the package
 
 
-def offered_waiver(faults: Sequence[Fault], others: Sequence[Fault], tool: str) -> str:
+def offered_waiver(faults: Sequence[Fault], others: Sequence[Fault], tool: str, package: str = "") -> str:
     rivals = [fault for fault in others if fault.code == faults[0].code]
     candidates = list(_candidates(faults))
     harmless = (candidate for candidate in candidates if all(candidate.covered(rival, {}) is None for rival in rivals))
@@ -22,6 +22,7 @@ def offered_waiver(faults: Sequence[Fault], others: Sequence[Fault], tool: str) 
     lists = {"file": waiver.files, "library": waiver.libraries, "symbol": waiver.symbols}
     keys = {
         "code": waiver.code,
+        **({"package": glob.escape(package)} if package else {}),
         **{key: list(globs) if len(globs) > 1 else globs[0] for key, globs in lists.items() if globs},
         "reason": waiver.reason,
     }
