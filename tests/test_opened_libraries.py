@@ -103,9 +103,10 @@ def test_an_older_cudnn_than_torch_was_built_with(venv, evidence):
     code = "library-too-old" if evidence == "metadata" else "shadowed-library"
     finding = only_error(venv.audit(variables={"LD_LIBRARY_PATH": old.parent}), code)
     assert "built with cuDNN 9.24.0, and gets the older 9.13.0" in finding.summary
-    assert venv.audit(variables={"LD_LIBRARY_PATH": new.parent}).findings == []
+    unmet = [("warning", "missing-dependency")] * (evidence == "metadata")  # the wheel that it names is not installed
+    assert verdicts(venv.audit(variables={"LD_LIBRARY_PATH": new.parent})) == unmet
     skipping = {"LD_LIBRARY_PATH": old.parent, "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK": "1"}
-    assert [(each.severity, each.code) for each in venv.audit(variables=skipping).findings] == [("warning", code)]
+    assert sorted(verdicts(venv.audit(variables=skipping))) == [("warning", code), *unmet]
 
 
 def test_nvrtc_out_of_torchs_reach(venv):
