@@ -29,8 +29,8 @@ _BLOCK = re.compile(r"^```(sh|console)\n(.*?)^```", re.M | re.S)
 # Commands in running text, but for those with a placeholder such as LOG, and for mere names of commands.
 _INLINE = re.compile(r"`((?:\w+=\w+ )?torchhooks (?:site|path)\b[^`]*)`")
 # .ci/run runs make and test_packaging.py installs the package. test_spack.py runs Spack where there is one, and
-# test_slurm.py and test_exercises.py start verify under the launchers.
-_RUN_ELSEWHERE = re.compile(r"make |python3 -m pip install \.|spack |PATH=/path/to/spack|srun |torchrun ")
+# test_slurm.py, test_exercises.py and test_verify.py start verify under the launchers.
+_RUN_ELSEWHERE = re.compile(r"make |python3 -m pip install \.|spack |PATH=/path/to/spack|srun |torchrun |mpiexec ")
 
 
 def documented():
