@@ -285,3 +285,14 @@ def test_a_dependency_that_ends_its_import_on_purpose_stops_no_build(venv, endin
     venv.module("p/m")
     venv.package("p", f"import os; from . import m; {ending}")
     assert before_a_build(venv) == (True, [])
+
+
+@pytest.mark.parametrize(("words", "warnings"), [("it doesn't work with python 3.12", 0), ("a table is corrupt", 1)])
+def test_a_module_that_is_switched_off_for_this_python_is_no_fault(venv, words, warnings):
+    venv.package("p")
+    write(venv.folder / "p/rare.py", "import p._C")
+    venv.module(
+        "p/_C", f'#undef PyModule_Create\n#define PyModule_Create(x) PyErr_Format(PyExc_RuntimeError, "{words}")'
+    )
+    assert venv.runs() and not venv.runs("import p.rare")
+    assert len(venv.in_a_build().findings) == warnings

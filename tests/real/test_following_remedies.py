@@ -158,8 +158,9 @@ def test_flags_of_a_python_build(lab, site, easyblock):
     recipe = easyconfig(site, easyblock, "ext", dependencies=[*BASE, ("zip", "1"), ("greet", "1")], **own)
     result = site.eb(recipe, HOOKS)
     assert_stopped(result, "underlinked")
-    paste(recipe, the_fix(result.stdout, "-lzip"))
-    paste(recipe, the_fix(site.eb(recipe, HOOKS).stdout, "-D_GLIBCXX"))  # this one adds to the first
+    paste(recipe, the_fix(result.stdout, "link with -lzip"))
+    if easyblock == "PythonPackage":  # this one adds to the first; an extension's new option has both already
+        paste(recipe, the_fix(site.eb(recipe, HOOKS).stdout, "-D_GLIBCXX"))
     assert_built(site.eb(recipe, HOOKS))
     assert site.python("ext", "import ext").returncode == 0
 

@@ -139,7 +139,8 @@ class PackageVerdict:
         # A private module may work only when its own package imports it, in its own order.
         is_out_of_turn = "circular import" in outcome.said or ("._" in statement and not is_imported)
         is_another_build = matching("registered_twice", outcome) and self.installation.prebuilt_wheel(checked.path)
-        if is_out_of_turn or is_another_build or matching("module", outcome) or not outcome.was_prepared:
+        has_own_reasons = matching("module", outcome) or matching("switched_off", outcome)
+        if is_out_of_turn or is_another_build or has_own_reasons or not outcome.was_prepared:
             self.gaps.append(not_checked("other_dependency", statement=statement))
             return checked
         return self._explained(checked, outcome, is_only_a_risk=self.request.is_in_a_build or not is_imported)
