@@ -105,7 +105,7 @@ CASES = [
     (a_dropped_gpu, ["cuda-arch"], None),
     (a_list_that_torch_rejects, ["cuda-arch"], None),
     (another_cuda_than_torchs, ["cuda-version"], None),
-    (a_broken_dependency, ["missing-library"], None),
+    (a_broken_dependency, [], None),  # the package does not import it
 ]
 
 

@@ -58,9 +58,12 @@ class SymbolJudge:
         is_linked = bool(user and (user.loaded_by_torch or user.is_torch)) or "version" in self.fields
         if family.loaded_by_torch and (is_linked or "@" in self.symbols[0]):
             return "older_copy"
-        if self.at_link_time and self._is_on_the_line(family):
-            return "partly_linked" if family.split else "other_release"
-        return "maybe_not_linked" if self.at_link_time else "not_linked_or_older"
+        return self._by_the_link_line(family) if self.at_link_time else "not_linked_or_older"
+
+    def _by_the_link_line(self, family: Family) -> str:
+        if not self._is_on_the_line(family):
+            return "maybe_not_linked"
+        return "partly_linked" if family.split else "other_release"
 
     def _is_on_the_line(self, family: Family) -> bool:
         words = re.findall(r"(?<!\S)(?:-l(\S+)|(\S+\.(?:so[\d.]*|a)))(?!\S)", self.hit.line.bare_before)
