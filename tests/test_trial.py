@@ -296,3 +296,12 @@ def test_a_module_that_is_switched_off_for_this_python_is_no_fault(venv, words, 
     )
     assert venv.runs() and not venv.runs("import p.rare")
     assert len(venv.in_a_build().findings) == warnings
+
+
+def test_a_private_module_that_its_package_has_not_prepared_for_is_no_error(venv):
+    venv.package("p")
+    write(venv.folder / "p/later.py", "import p; p._common = None; import p._C")
+    wants = 'PyObject_GetAttrString(PyImport_ImportModule("p"), "_common") ? PyModule_Create2(x, 3) : NULL'
+    venv.module("p/_C", f"#undef PyModule_Create\n#define PyModule_Create(x) {wants}")
+    assert venv.runs("import p.later") and not venv.runs("import p._C")
+    assert venv.codes(confirm=True) == []

@@ -137,7 +137,10 @@ class PackageVerdict:
         statement = checked.statement(self.installation)
         is_imported = self.installation.usage.is_imported(checked.path)
         # A private module may work only when its own package imports it, in its own order.
-        is_out_of_turn = "circular import" in outcome.said or ("._" in statement and not is_imported)
+        lacks_a_sibling = (
+            "._" in statement and f"module '{self.candidate.target.name}' has no attribute" in outcome.said
+        )
+        is_out_of_turn = "circular import" in outcome.said or lacks_a_sibling or ("._" in statement and not is_imported)
         is_another_build = matching("registered_twice", outcome) and self.installation.prebuilt_wheel(checked.path)
         has_own_reasons = matching("module", outcome) or matching("switched_off", outcome)
         if is_out_of_turn or is_another_build or has_own_reasons or not outcome.was_prepared:
