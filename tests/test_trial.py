@@ -305,3 +305,9 @@ def test_a_private_module_that_its_package_has_not_prepared_for_is_no_error(venv
     venv.module("p/_C", f"#undef PyModule_Create\n#define PyModule_Create(x) {wants}")
     assert venv.runs("import p.later") and not venv.runs("import p._C")
     assert venv.codes(confirm=True) == []
+
+
+def test_a_module_that_is_loaded_after_the_import_has_ended(venv):
+    venv.module("p/m")
+    venv.package("p", "import atexit\natexit.register(__import__, 'p.m')")
+    assert venv.runs("import p") and venv.codes(confirm=True) == []

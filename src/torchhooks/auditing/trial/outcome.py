@@ -73,11 +73,12 @@ def read_outcomes(
             imported, output_start = imported if in_fork else current, event["output"]
         elif "opens" in event:
             current.openings.append(Opening(event["opens"], bool(event["flags"] & os.RTLD_GLOBAL), current.step))
-        elif "mapped" in event:
+        elif "ends" in event:
             current.mapped.update(event["mapped"])
-            current.errors = [redacted(error, environment) for error in event.get("errors", ())]
-            current.has_ended = "ends" in event
-            current.raised_in = event.get("source", "")
+            current.errors = [redacted(error, environment) for error in event["errors"]]
+            current.has_ended, current.raised_in = True, event["source"]
+        elif "mapped" in event:  # it may come after the step's end, from a thread or an exit handler
+            current.mapped.update(event["mapped"])
         elif "first_failed" in event:
             current.was_prepared, current.lacks_a_package = False, event["first_failed"] == "ModuleNotFoundError"
         elif "done" in event:
