@@ -10,6 +10,8 @@ import pytest
 
 from cmake_project import Project, ops
 from lab import cli, cli_json, defines, run, runpath, uses, write
+from torchhooks.diagnose.explain import scan
+from torchhooks.diagnose.explain.pasted import readable_lines
 from torchhooks.diagnose.explain.report import explain
 from torchhooks.settings.layers import Settings
 
@@ -177,3 +179,15 @@ def test_standard_input_gives_the_audits_json_shape():
     assert report["schema"] == 1 and [(each["code"], each["files"]) for each in report["findings"]] == [
         ("underlinked", ["/x/_C.so"])
     ]
+
+
+@pytest.mark.parametrize(
+    "step", ["FAILED: a{0}.o\nc++ -c a{0}.cpp\n{1}\n", "c++ -c a{0}.cpp\n{1}\nmake: *** [Makefile:2: a{0}.o] Error 1\n"]
+)
+def test_a_known_cause_among_the_errors_of_a_build_that_keeps_going(step, monkeypatch):
+    errors = [f"a{n}.cpp:1:9: error: expected primary-expression before ';' token" for n in range(2000)]
+    errors[1500] = "a1500.cpp:1:10: fatal error: cudnn.h: No such file or directory"
+    read = []
+    monkeypatch.setattr(scan, "readable_lines", lambda data: read.append(data) or readable_lines(data))
+    assert code_of("".join(step.format(n, error) for n, error in enumerate(errors))) == "missing-dependency"
+    assert len(read) < 100  # the lines around an error are slow to read

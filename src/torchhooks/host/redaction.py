@@ -25,35 +25,54 @@ _USER = rf"{_USER_OPTION}(?!\+)[\w.@+\\-]*:(?!:|\d\d?\b)"  # but not the linker'
 _TAKES_A_PASSWORD = r"\b(?:sshpass|login|upload|mysql(?:dump|admin)?|mariadb)"
 _COMPILER_OPTION = r"-p(?:thread|ipe|ie|edantic|g|rint|lugin|refix)\b"
 _SHORTEST_SECRET = 6
-# Each pair is the text that leads up to a secret, and the secret. Repeats are bounded where leads could overlap.
+# Every match of _NAME, and of _VARIABLE, has one of these words.
+_IN_A_NAME = ("token", "secret", "passw", "passphrase", "sshpass", "jwt", "credential", "key")
+_IN_A_VARIABLE = (*_IN_A_NAME, "_pass", "_pw", "_pat", ";pwd")
+# A row has some words, the text that leads up to a secret, and the secret. The patterns are slow, so one is tried only
+# on text that has one of its words, in either case. Repeats are bounded where leads could overlap.
 _SECRETS = (
-    (r"://", r"[^/\s]+(?=@)|[^/\s:]+:(?!\d+[/\s])\S{1,256}(?=@)"),  # the user and password of a URL
-    (r"""(?i:authorization|cookie)['"]? ?[:=] ?['"]?(?:(?i:basic|bearer|token) )?""", r"""[^'"\n]+"""),
-    (r"\bBearer ", r"\S+"),
-    (r"://[^/\s]+(?:/[^/\s]+){0,8}?/t/", r"[\w-]{6,}"),  # conda's token
-    (r"://[^/\s]+(?:/[^/\s]+){0,8}?/", r"(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[^\W_]{16,}(?=/)"),  # other tokens in a path
-    (r"(?i:[?&](?:sig|key|auth|[\w-]*signature))=", _VALUE),
-    (rf"""['"](?:{_USER}|[\w-]{{0,80}}{_VARIABLE}{_CMAKE_TYPE}=(?!\d\b|ON\b|OFF\b))""", _REST_OF_QUOTED_WORD),
-    (_START + _OPTION + _NEXT_VALUE, _VALUE),
-    (_START + _USER, _VALUE),
+    (("://",), r"://", r"[^/\s]+(?=@)|[^/\s:]+:(?!\d+[/\s])\S{1,256}(?=@)"),  # the user and password of a URL
     (
+        ("authorization", "cookie"),
+        r"""(?i:authorization|cookie)['"]? ?[:=] ?['"]?(?:(?i:basic|bearer|token) )?""",
+        r"""[^'"\n]+""",
+    ),
+    (("bearer ",), r"\bBearer ", r"\S+"),
+    (("://",), r"://[^/\s]+(?:/[^/\s]+){0,8}?/t/", r"[\w-]{6,}"),  # conda's token
+    (("://",), r"://[^/\s]+(?:/[^/\s]+){0,8}?/", r"(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[^\W_]{16,}(?=/)"),  # other tokens
+    (("sig=", "key=", "auth=", "signature="), r"(?i:[?&](?:sig|key|auth|[\w-]*signature))=", _VALUE),
+    (
+        ("'", '"'),
+        rf"""['"](?:{_USER}|[\w-]{{0,80}}{_VARIABLE}{_CMAKE_TYPE}=(?!\d\b|ON\b|OFF\b))""",
+        _REST_OF_QUOTED_WORD,
+    ),
+    ((*_IN_A_NAME, "-pass", "-auth"), _START + _OPTION + _NEXT_VALUE, _VALUE),
+    (("-u", "-f", "-i", "-k", "-l", "-s", "-v"), _START + _USER, _VALUE),
+    (
+        ("sshpass", "login", "upload", "mysql", "mariadb"),
         rf"""{_TAKES_A_PASSWORD}(?:{_NEXT_WORD}[^\s'"]+){{0,6}}?{_NEXT_WORD}(?!{_COMPILER_OPTION})-p(?:{_NEXT_VALUE})?""",
         _VALUE,
     ),
-    (rf"""{_HEADER}(?:['"]?: ?|{_COMMA})(?!:)""", rf"""(?=\S{{{_SHORTEST_SECRET}}}){_VALUE}"""),
-    (rf"""{_VARIABLE}(?:{_CMAKE_TYPE}=| = |\\?['"]: ?)(?!(?:\d|ON|OFF)(?![^\s'"]))""", _VALUE),
-    (rf"(?i:{_NAME}): ", rf"""[^\s'"]{{{_SHORTEST_SECRET},}}"""),
     (
+        (*_IN_A_NAME, "x-"),
+        rf"""{_HEADER}(?:['"]?: ?|{_COMMA})(?!:)""",
+        rf"""(?=\S{{{_SHORTEST_SECRET}}}){_VALUE}""",
+    ),
+    (_IN_A_VARIABLE, rf"""{_VARIABLE}(?:{_CMAKE_TYPE}=| = |\\?['"]: ?)(?!(?:\d|ON|OFF)(?![^\s'"]))""", _VALUE),
+    (_IN_A_NAME, rf"(?i:{_NAME}): ", rf"""[^\s'"]{{{_SHORTEST_SECRET},}}"""),
+    (
+        ("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "sk-", "pypi-", "xox", "akia", "eyj"),
         r"\b",
         r"(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|xox[abp]-|AKIA|eyJ)"
         r"(?=[\w.-]{0,80}(?:[A-Z]|[^\W_]{16}))[\w.-]{16,}",
     ),
 )
+_WORDS = {word for words, _, _ in _SECRETS for word in words}
 
 
 @cache
-def _patterns() -> list[re.Pattern[str]]:
-    return [re.compile(f"({lead})(?:{secret})") for lead, secret in _SECRETS]
+def _pattern(lead: str, secret: str) -> re.Pattern[str]:
+    return re.compile(f"({lead})(?:{secret})")
 
 
 @cache
@@ -61,14 +80,20 @@ def _is_secret_variable(name: str) -> bool:
     return bool(re.search(rf"(?i){_NAME}(_|$)|_(KEY|PASS|PWD?|PAT|AUTH)$", name))
 
 
+def secret_variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Returns the part of the environment that `redacted` needs, for a caller that redacts many texts."""
+    return {name: environment[name] for name in filter(_is_secret_variable, environment)}
+
+
 def redacted(text: str, environment: Mapping[str, str] = os.environ) -> str:
     """Returns the text with `***` for each secret. `environment` is that of the program that printed it."""
-    for name in filter(_is_secret_variable, environment):
-        value = environment[name]
+    for value in secret_variables(environment).values():
         if len(value) >= _SHORTEST_SECRET:
             for form in (value, repr(value)[1:-1]):
                 if form in text and not os.path.exists(value):  # a key file's path is no secret
                     text = text.replace(form, "***")
-    for pattern in _patterns():
-        text = pattern.sub(r"\1***", text)
+    present = set(filter(text.casefold().__contains__, _WORDS))
+    for words, lead, secret in _SECRETS:
+        if not present.isdisjoint(words):
+            text = _pattern(lead, secret).sub(r"\1***", text)
     return text

@@ -6,10 +6,11 @@ An attempt is a stretch between two boundaries: a prompt, a success, a tool's re
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import BinaryIO, cast
 
-from .patterns import KNOWN, LIKELY, VERDICT, Hit, Patterns, Row
+from .patterns import ANY_RANK, KNOWN, LIKELY, VERDICT, Hit, Patterns, Row
 from .scan import Line, Remembering, anchored_lines, unpacked
 from .triage import logged
 
@@ -17,7 +18,10 @@ _MOST_PLACES = 200
 _MOST_HITS = 1000  # after this many errors in one attempt, only the attempt's end is looked for
 _NEAR = 20  # lines
 _MOST_MARKERS = 12
-_NO_HIT = 99
+_MOST_REPEATS = 10  # after that, a compiler's message says nothing new in one more file
+_MOST_MESSAGES = 10_000
+_MOST_RERUNS = 20  # a make that seems to be run more often is one `make -k`
+_COMPILER_ERROR = re.compile(r"\S+(?::\d+|\(\d+\)): (?:fatal )?error: (.*)")
 _EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
 # A build that runs under another make, such as Spack's depfile, ends with a numbered make's report on its top Makefile.
 _BUILD_ENDS = re.compile(r"g?make: |g?make\[\d+\]: \*+ \[Makefile:\d+: \S+\] Error 2|ninja: |-- Configuring")
@@ -31,20 +35,35 @@ class Attempt:
     has_failed: bool = False  # a tool said so
     has_opened: bool = False  # it began with a failure of its own, not with the echo of an earlier one
     is_closed: bool = False
+    reruns: int = 0  # how many attempts came before it with nothing but make's report between them
     step: str = ""
     command: str = ""
     markers: list[Hit] = field(default_factory=list)  # the lines in which tools report a failure
     hit: Hit | None = None
     hits: int = 0
     places: dict[tuple[str, str], None] = field(default_factory=dict)  # file and symbol
+    messages: Counter[int] = field(default_factory=Counter)  # those of compilers, by their hash
 
     @property
     def rank(self) -> int:
-        return self.hit.row.rank if self.hit else _NO_HIT
+        return self.hit.row.rank if self.hit else ANY_RANK
 
     @property
     def has_exception(self) -> bool:
         return bool(self.hit and _EXCEPTION.match(self.hit.line.bare))
+
+    @property
+    def worst_rank_of_interest(self) -> int:
+        """A line of a worse rank changes nothing, and a build that keeps going prints thousands of them."""
+        return ANY_RANK if self.is_closed else max(self.rank - 1, KNOWN)
+
+    def is_worn_out(self, line: Line) -> bool:
+        """Counts a compiler's message, and tells whether this attempt has had it often."""
+        error = _COMPILER_ERROR.match(line.bare)
+        if not error or self.is_closed or len(self.messages) > _MOST_MESSAGES:
+            return False
+        self.messages[hash(error[1])] += 1
+        return self.messages[hash(error[1])] > _MOST_REPEATS
 
     def add(self, hit: Hit) -> None:
         self.hits += 1
@@ -99,21 +118,25 @@ class Reading:
                 self._muted |= mutable
 
     def _take(self, line: Line) -> None:
+        if self._current.is_worn_out(line):
+            return
         self.clues.update(self.patterns.clues_in(line))
         self.tests.take(line)
         if "INFO Running shell command" in line.bare:
             self._end_attempt(is_survived=not self._current.is_wrapped)
             self._current.command = next(iter(line.after), "")
             return
-        marker, hit = self.patterns.marker(line), self.patterns.hit(line, self.clues)
-        if marker:
+        if marker := self.patterns.marker(line):
             self._follow(marker)
+        hit = self.patterns.hit(line, self.clues, self._current.worst_rank_of_interest)
         if hit and hit.is_warning:
             self.survived = Attempt()
             self.survived.add(hit)
         elif hit:
             if self._current.is_closed and not marker and self._is_a_new_error(hit):
+                reruns = self._current.reruns + 1
                 self._end_attempt(is_survived=False)
+                self._current.reruns = reruns
             self._current.add(hit)
             if hit.row.keys.get("explains_absence"):
                 self.failed_load = self.failed_load or hit
@@ -157,7 +180,8 @@ class Reading:
         current.is_wrapped |= kind in ("command", "wrapper", "final")
         current.has_failed |= kind in ("opener", "closer")
         current.has_opened |= kind in ("command", "opener")
-        current.is_closed |= bool(_BUILD_ENDS.match(marker.line.bare))
+        keeps_going = current.reruns >= _MOST_RERUNS and marker.line.bare.startswith(("make: ", "gmake: "))
+        current.is_closed |= bool(_BUILD_ENDS.match(marker.line.bare)) and not keeps_going
         self._is_final |= kind == "final"
         if len(current.markers) < _MOST_MARKERS:
             current.markers.append(marker)

@@ -13,6 +13,7 @@ from .pasted import bare
 from .scan import Line
 
 MACHINE, VERDICT, KNOWN, LIKELY = range(4)  # the ranks that name a cause
+ANY_RANK = 99
 _FILE = r"(?<![^\s:(\[=])(?!\w*(?i:error):)(?P<file>[^\s:(\[=]+)"
 _MOST_JOINED = 14  # lines of one message
 # These rows only pick the line. findings/torch_parts.py gives the cause and the fix.
@@ -84,6 +85,8 @@ class Patterns:
         listed = [{**_OF_A_TORCH_PART, "match": part["match"]} for part in table("torch_parts").values()]
         listed += [keys for name in data["files"] for keys in table(f"logs/{name}")["pattern"]]
         self.rows = sorted((Row(keys, tries_every_line) for keys in listed), key=lambda row: row.rank)
+        self._anchors = {anchor for row in self.rows for anchor in row.anchors}
+        self._anchored: dict[frozenset[str], list[Row]] = {}
         self.markers, self.clues = [Row(keys) for keys in data["marker"]], [Row(keys) for keys in data["clue"]]
         self._blocks = [(re.compile(block["start"]), re.compile(block["until"])) for block in data["block"]]
         self._harmless, self._warning = re.compile(data["harmless"]), re.compile(data["python_warning"])
@@ -100,9 +103,10 @@ class Patterns:
     def clues_in(self, line: Line) -> Iterator[str]:
         return (row.keys["name"] for row in self.clues if row.search(line.bare, line.text))
 
-    def hit(self, line: Line, clues: Container[str]) -> Hit | None:
+    def hit(self, line: Line, clues: Container[str], worst_rank: int) -> Hit | None:
+        """Returns the best row that fits the line and its surroundings, among those up to `worst_rank`."""
         text = self._whole_message(line)
-        for row, fields, is_warning in self.matches(text, f"{line.text} {text}"):
+        for row, fields, is_warning in self.matches(text, f"{line.text} {text}", worst_rank):
             if "clue" in row.keys and row.keys["clue"] not in clues:
                 continue
             if _is_source_in_a_traceback(line) or (row.keys.get("ends_the_log") and any(line.after)):
@@ -115,12 +119,21 @@ class Patterns:
                 return Hit(row, fields, line, is_warning)
         return None
 
-    def matches(self, text: str, raw: str) -> Iterator[tuple[Row, dict[str, str], bool]]:
+    def _rows_anchored_in(self, raw: str) -> list[Row]:
+        present = frozenset(filter(raw.__contains__, self._anchors))
+        if present not in self._anchored:
+            self._anchored[present] = [row for row in self.rows if not present.isdisjoint(row.anchors)]
+        return self._anchored[present]
+
+    def matches(self, text: str, raw: str, worst_rank: int = ANY_RANK) -> Iterator[tuple[Row, dict[str, str], bool]]:
         """Yields each matching row with its fields, and whether the line is only a Python warning."""
-        for row in self.rows:
-            found = row.search(text, raw)
-            fields = fields_of(found) if found else {}
-            if not found or ("code" in fields and fields["code"] not in known_codes()):
+        for row in self._rows_anchored_in(raw):
+            if row.rank > worst_rank:
+                return
+            if not (found := row.pattern.search(text)):
+                continue
+            fields = fields_of(found)
+            if "code" in fields and fields["code"] not in known_codes():
                 continue
             lead = text[: found.start() + 1]
             if not self._harmless.search(lead) or (row.keys.get("in_warning") and "warning" in lead.lower()):

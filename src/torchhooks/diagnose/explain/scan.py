@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import io
 import re
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import BinaryIO, cast
 
 from ...errors import UsageError
 from ...host.processes import libc
-from ...host.redaction import redacted
+from ...host.redaction import redacted, secret_variables
 from .pasted import bare, readable, readable_lines
 
 _BLOCK = 1 << 18  # stays in the processor's cache across the passes
@@ -28,9 +28,9 @@ _NOT_IN_TEXT = re.compile(rb"[\x01-\x06\x10-\x1a\x1c-\x1f]")
 
 
 class Line:
-    def __init__(self, number: int, block: bytes, start: int, stop: int) -> None:
+    def __init__(self, number: int, block: bytes, start: int, stop: int, secrets: Mapping[str, str]) -> None:
         self.number, self._block, self._start, self._stop = number, block, start, stop
-        self.text = readable(redacted(block[start:stop].decode(errors="replace")))
+        self.text = readable(redacted(block[start:stop].decode(errors="replace"), secrets))
         self.bare = bare(self.text)
 
     def follows(self, text: bytes) -> bool:
@@ -107,6 +107,7 @@ def anchored_lines(
     """Yields the lines with an anchor. `is_noise` gets the anchor and the text before it. `muted` may change."""
     block, done, number, finished, newline = b"", 0, 1, False, b""
     damage: Exception | None = None
+    secrets = secret_variables()
     bytes(16 * _BLOCK)  # once glibc has freed this much, it keeps its heap and does not map it anew for each block
     while not finished:
         pieces, size = [block], 0
@@ -140,7 +141,7 @@ def anchored_lines(
             covered = line_end.start() if line_end else position + _AFTER // 2
             number += block.count(newline, counted, position)
             counted = position
-            yield Line(number, block, start, line_end.start() if line_end else position + _AFTER)
+            yield Line(number, block, start, line_end.start() if line_end else position + _AFTER, secrets)
         number += block.count(newline, counted, end)
         keep = max(end - _BEFORE - _CONTEXT, 0)
         block, done = block[keep:], end - keep
