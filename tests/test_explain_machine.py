@@ -181,3 +181,45 @@ def test_no_stage_of_a_healthy_build_gives_an_error(lab, generator):
     for stage in ("cmake -B b", "cmake --build b", "ctest --test-dir b", "cmake --install b --prefix out"):
         result = run("sh", "-c", f"{stage} 2>&1", cwd=lab.home, CMAKE_GENERATOR=generator, CFLAGS="-Wall")
         assert result.returncode == 0 and report_on(result.stdout).findings == []
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the options are foreign to x86")
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("-mvsx", "-mvsx is for POWER"),
+        ("-mtune=power10", "power10 is for POWER"),
+        ("-march=armv8.2-a", "armv8.2-a is for Arm"),
+        ("-include arm_neon.h", "arm_neon.h is for Arm"),
+        ("-mavx9000", "the compiler does not know -mavx9000"),
+    ],
+)
+def test_what_belongs_to_another_processor(lab, option, words):
+    source = write(lab.home / "src/a.c", "")
+    command = f"gcc {option} -fsyntax-only {source}"
+    (finding,) = report_on(run("sh", "-xc", command).stderr).findings
+    assert words in finding.summary and ("use a newer compiler" in finding.fix) == ("does not know" in words)
+
+
+def test_an_option_of_x86_on_another_processor():
+    error = "gcc: error: unrecognized command-line option '-mavx512fp16'\n"
+    assert "for x86" in report_on(f"gcc -I/usr/include/aarch64-linux-gnu -c a.c\n{error}").findings[0].summary
+    assert not report_on(error).findings[0].extra["certain"]
+
+
+def test_a_header_that_the_build_generates_too_late(lab):
+    rules = (
+        f"rule cc\n  command = gcc -I{lab.home}/made -c $in -o $out\nbuild a.o: cc {lab.home}/a.c\n"
+        "rule make\n  command = touch $out\n  description = Making its headers\nbuild made/nccl.h: make\n"
+    )
+    write(lab.home / "build.ninja", rules)
+    write(lab.home / "a.c", "#include <nccl.h>\n")
+    log = run("ninja", "a.o", cwd=lab.home).stdout
+    (unsure,) = report_on(log).findings
+    assert unsure.code == "missing-dependency" and not unsure.extra["certain"]
+    for sign in (log.replace("/made", "/build/nccl/include"), "Generating nccl.h.in > /b/include/nccl.h\n" + log):
+        assert "the build itself generates nccl.h" in report_on(sign).findings[0].summary
+    assert run("ninja", "made/nccl.h", cwd=lab.home).returncode == 0
+    (finding,) = report_on(log).findings
+    assert "the build itself generates nccl.h" in finding.summary and "install" not in finding.fix
+    assert run("ninja", cwd=lab.home).returncode == 0

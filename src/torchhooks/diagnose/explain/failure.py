@@ -20,9 +20,11 @@ from .attempts import Attempt, Reading
 from .best_reading import best_reading
 from .confirm_on_disk import audited_faults
 from .excerpt import excerpt, other_logs, step_and_command
-from .machine import machine_of
+from .generated_header import sign_of_generation
+from .machine import Machine, machine_of
 from .missing_dependency import words_for_lack
 from .patterns import LIKELY, MACHINE, Hit, context_of
+from .processors import foreign_processor
 from .scan import Line
 from .symbols import SymbolJudge
 from .triage.results import Results
@@ -153,13 +155,26 @@ def _words(row: Mapping[str, Any], fields: Mapping[str, str], line: Line, scene:
     values = {**table("contexts").get(context_of(line), {}), **fields}
     words = {"code": row["code"], **{key: fill(row.get(key, ""), values, "shell") for key in _WORDS}}
     machine = machine_of(f"{line.bare_before}\n{line.onward}", scene.environment, scene.is_here)
+    if closer := _closer_row(row, fields, line, machine):
+        return _words(*closer, line, scene)
     if "lacks" in row:
         words.update(words_for_lack(row["lacks"], values, machine))
-    elif machine and row.get("look") == "noexec" and machine.is_noexec(values["file"]):
-        return _words(table("logs/machine")["noexec"], fields, line, scene)
     elif machine and "look" in row:
         words["here"] = machine.observation(row["look"])
     return words
+
+
+def _closer_row(
+    row: Mapping[str, Any], fields: Mapping[str, str], line: Line, machine: Machine | None
+) -> tuple[Mapping[str, Any], Mapping[str, str]] | None:
+    """Returns another row and its fields, where the lines around or the machine show another cause than the row's."""
+    if machine and row.get("look") == "noexec" and machine.is_noexec(fields["file"]):
+        return table("logs/machine")["noexec"], fields
+    if row.get("by_processor") and (processor := foreign_processor(fields["what"], line, bool(machine))):
+        return table("logs/toolchain")["other_processor"], {**fields, "processor": processor}
+    if row.get("may_be_generated") and (sign := sign_of_generation(fields["what"], line, machine)):
+        return table("logs/dependencies")["generated_header"], {**fields, "sign": sign}
+    return None
 
 
 def _verdict(

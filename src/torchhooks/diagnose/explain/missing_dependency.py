@@ -37,6 +37,8 @@ def words_for_lack(kind: str, fields: Mapping[str, Any], machine: Machine | None
         words["summary"] = _summary(kind, asked, fields, provider)
         if provider:
             words.update(_SETTLED, fix=_general_fix(kind, fields, provider))
+        if provider.get("often_bundled") and not fields.get("at_run_time"):
+            words["unsure"] = f"the build makes its own {provider['name']}, and had not yet done so or has failed to"
         if fields.get("at_run_time"):
             words["code"] = "run-time-compiler"
     if machine and ".." not in name and not os.path.isabs(name):
