@@ -56,3 +56,14 @@ def test_a_job_array_is_cancelled(lab):
     assert interrupted(["site", "--slurm"], ready, os.kill, signal.SIGTERM, **site.variables) == (b"", 143)
     assert f"--job-{cancelled.read_text().strip().lstrip('-')}" in ready.read_text().split()
     assert os.listdir(lab.home / "cache/torchhooks/site") == []
+
+
+@pytest.mark.parametrize("moment", ["before", "after_in_parent"])
+def test_ctrl_c_during_a_fork(lab, moment):
+    site = ModuleSite(lab)
+    for name in ("a/1", "b/1"):
+        site.program(name), site.module(name)
+    hook = f"import os, signal\nos.register_at_fork({moment}=lambda: os.kill(os.getpid(), signal.SIGINT))"
+    variables = {**site.variables, "PYTHONPATH": write(lab.home / "hook/sitecustomize.py", hook).parent}
+    assert interrupted(["site"], lab.home, lambda *_: None, signal.SIGINT, **variables) == (b"", 130)
+    assert not is_running(str(lab.home))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from functools import cache
 from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # see prctl(2)
-_SECONDS_TO_CLEAN_UP = 1.0
+_SECONDS_TO_CLEAN_UP, _SECONDS_TO_LEAVE_A_HOOK = 1.0, 0.005
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -67,6 +68,16 @@ def run_interruptibly(command: Callable[[], int]) -> int:
         _interrupt_descendants(number)  # do this first, so that none writes into a directory that is being removed
         raise KeyboardInterrupt(number)
 
+    def raise_again(lost: Any) -> None:
+        """Python drops an exception from a hook that runs at a fork, or from a finalizer."""
+        if isinstance(lost.exc_value, KeyboardInterrupt):
+            number = lost.exc_value.args[0]
+            signal.signal(signal.SIGALRM, lambda *_: interrupt(number, None))
+            signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_LEAVE_A_HOOK)
+        else:
+            usual_hook(lost)
+
+    usual_hook, sys.unraisablehook = sys.unraisablehook, raise_again
     adopt_orphans()
     if signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:  # the status of every child would be lost
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -77,6 +88,7 @@ def run_interruptibly(command: Callable[[], int]) -> int:
         before.clear()  # a second signal must not disturb the exit either
         return 128 + int(interruption.args[0])
     finally:
+        sys.unraisablehook = usual_hook
         for number, handler in before.items():
             signal.signal(number, handler)
 
