@@ -211,16 +211,21 @@ def test_an_external_is_checked_against_what_it_declares(lab, site):
 @needs_spack
 def test_the_site_names_an_external_that_vanished_and_the_runtime_is_quiet(lab, site):
     lab.library("vendor/lib/libvendor.so", "int f(void) { return 0; }")
-    site.add_package("vendor", "BundlePackage", None)
+    site.add_package("vendor", "BundlePackage", None, CUDA)
     site.declare_external("vendor@1.0", lab.home / "vendor")
     source = Project(lab.home / "source", ops("vendor", after=INSTALL), 'extern "C" int f(); int n = f();').home
     site.add_package("client", "CMakePackage", source, "depends_on('vendor')")
     succeeds(site, "install", "client")
     command = ["torchhooks", "site", "--format", "json", "--cache", lab.home / "cache", "client"]
     assert json.loads(succeeds(site, *command, *["gcc-runtime"] * (not site.is_legacy)))["findings"] == []
+    site.declare_external("vendor@1.0+cuda", lab.home / "vendor")  # Spack now knows it under two hashes
+    site.add_package("second", "CMakePackage", source, "depends_on('vendor+cuda')")
+    succeeds(site, "install", "second")
     shutil.rmtree(lab.home / "vendor")
-    (finding,) = json.loads(site.spack(*command).stdout)["findings"]
-    assert finding["origin"].startswith("vendor@1.0")
+    (finding,) = json.loads(site.spack(*command, "second").stdout)["findings"]
+    assert finding["origin"].startswith("vendor@1.0") and len(finding["affects"]) == 2
+    (finding,) = json.loads(site.spack("torchhooks", "audit", "--format", "json", "vendor").stdout)["findings"]
+    assert finding["severity"] == "error" and "does not exist" in finding["message"]
 
 
 @needs_spack

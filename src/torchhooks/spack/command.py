@@ -68,6 +68,10 @@ def _audit(arguments: Namespace, settings: Settings) -> int:
     requests, declared = {}, list[Fault]()
     for spec in _installed(arguments.specs):
         request = specs.audit_request(spec, recipe_settings(site, spec.package))
+        if spec.external and not os.path.exists(spec.prefix):
+            said = f"its prefix {spec.prefix} does not exist; correct that entry of packages.yaml, or remove it"
+            declared.append(not_checked("stage", spec.format("the external {name}@{version}"), said=said))
+            continue
         declared += check_externals(spec) if spec.external else ()
         if all(map(os.path.exists, request.paths or [""])):
             requests[specs.label(spec)] = replace(request, gpus=gpus or request.gpus, confirm=arguments.confirm)

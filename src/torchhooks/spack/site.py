@@ -1,6 +1,6 @@
 """Describes the installations in a Spack store as modules, for the site audit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..host.redaction import redacted
@@ -14,11 +14,18 @@ from .api import from_spack
 
 def modules_of(selected: Sequence[Any], options: Options, progress: Progress) -> list[Module]:
     every = {node.dag_hash(): node for spec in selected for node in (spec, *_dependencies(spec))}
-    wanted, modules = {spec.dag_hash() for spec in selected}, list[Module]()
+    # Spack registers an external again for each way in which it was declared. It is still one installation.
+    externals = sorted((spec for spec in every.values() if spec.external), key=specs.label)
+    labels = {(spec.name, str(spec.prefix)): specs.label(spec) for spec in externals}
+
+    def name_of(spec: Any) -> str:
+        return labels[spec.name, str(spec.prefix)] if spec.external else specs.label(spec)
+
+    wanted, modules = {spec.dag_hash() for spec in selected}, dict[str, Module]()
     for key, spec in every.items():
         progress("loading", len(modules), len(every))
-        modules.append(_module(spec, options, key in wanted))
-    return sorted(modules, key=lambda module: module.name)
+        modules[name_of(spec)] = _module(spec, name_of, options, key in wanted)
+    return sorted(modules.values(), key=lambda module: module.name)
 
 
 def warn_about_dependents(spec: Any) -> None:
@@ -36,10 +43,10 @@ def _dependencies(spec: Any) -> list[Any]:
     return [node for node in below if not node.external or specs.prefixes([node])]
 
 
-def _module(spec: Any, options: Options, is_selected: bool) -> Module:
+def _module(spec: Any, name_of: Callable[[Any], str], options: Options, is_selected: bool) -> Module:
     if spec.external:
-        return Module(specs.label(spec), (str(spec.prefix),), is_selected=False, is_external=True)
-    dependencies, recipe = tuple(map(specs.label, _dependencies(spec))), (SPACK, f"/{spec.dag_hash(12)}")
+        return Module(name_of(spec), (str(spec.prefix),), is_selected=False, is_external=True)
+    dependencies, recipe = tuple(map(name_of, _dependencies(spec))), (SPACK, f"/{spec.dag_hash(12)}")
     module = Module(specs.label(spec), (), {}, dependencies, is_selected, recipe=recipe)
     try:
         request = specs.audit_request(spec, options.settings)
