@@ -78,6 +78,18 @@ def test_a_healthy_stack_passes_everything_and_leaves_nothing(job):
     assert sorted(path.name for path in job.home.rglob("*")) == ["home", "t"]
 
 
+def test_an_attention_back_end_is_really_used_or_else_skipped(lab):
+    code = table("exercises")["torch"]["attention-flash"]["code"]
+    spoil = "import torch.nn.functional as f\nplain = f.scaled_dot_product_attention\n"
+    spoil += "f.scaled_dot_product_attention = lambda *inputs: plain(*inputs) + (inputs[0].dtype == torch.bfloat16)\n"
+    own = {"absent": f"back_end = 'CUDNN_ATTENTION'\n{code}", "wrong": f"back_end = 'FLASH_ATTENTION'\n{spoil}{code}"}
+    config = settings_with(lab.home, "", "torch", **own)
+    report = verified(
+        "torch", "--python", provision.torch_2_6(), "--config", config, *only("attention-flash", "bfloat16")
+    )
+    assert statuses_of(report) == {"bfloat16": "ok", "attention-flash": "ok", "absent": "skipped", "wrong": "failed"}
+
+
 def test_an_old_torch_with_its_extensions(lab):
     report = verified("--python", provision.debian_torch_python() / "bin/python", "--skip", "compile-*")
     assert (

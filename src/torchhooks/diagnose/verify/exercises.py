@@ -40,10 +40,14 @@ class Exercise(NamedTuple):
         return next((name for name in dependencies if name.lower() in self.uses), "")
 
 
+def _completed(row: Mapping[str, Any], rows: Mapping[str, Any]) -> dict[str, Any]:
+    return {**rows.get(row.get("like", ""), {}), **{key: value for key, value in row.items() if key != "like"}}
+
+
 def known_exercises(settings: Settings) -> list[Exercise]:
     """A site's exercise replaces a shipped one of the same package and name."""
     shipped = [
-        Exercise(name, package, is_shipped=True, **row)
+        Exercise(name, package, is_shipped=True, **_completed(row, rows))
         for package, rows in table("exercises").items()
         for name, row in rows.items()
     ]
