@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from lab import environment, write
+from lab import Lab, defines, environment, uses, write
 from measure import TORCHHOOKS, once
 from module_site import lmod
 from torchhooks.binary.loader.files import Files
@@ -73,7 +73,34 @@ def survey(home, cache, variables):
     return time.perf_counter() - start, peak
 
 
+def broken_against_healthy(lab, count=500):
+    """Each module has a library that links that of `base`, and most also those of the first ten modules."""
+    base, paths = lab.library("apps/base/lib/libbase.so", defines("f")), []
+    for number in range(count):
+        if number <= 10:
+            template = lab.library("libm000.so", uses("f"), base, *paths).read_bytes()
+        paths.append(write(lab.home / f"apps/m{number}/lib/libm{number:03}.so", ""))
+        paths[-1].write_bytes(template.replace(b"libm000", b"libm%03d" % number))
+        lines = [f'depends_on("{name}/1")' for name in ("base", *(f"m{lower}" for lower in range(min(number, 10))))]
+        lines.append(f'prepend_path("LD_LIBRARY_PATH", "{paths[-1].parent}")')
+        write(lab.home / f"modules/m{number}/1.lua", "\n".join(lines))
+    module = write(lab.home / "modules/base/1.lua", f'prepend_path("LD_LIBRARY_PATH", "{base.parent}")')
+    damages = {
+        "healthy": lambda: None,
+        "a symbol is gone": lambda: lab.library(base),
+        "a library is gone": base.unlink,
+        "a dependency does not load": lambda: write(module, "not Lua"),
+        "a dependency is gone": module.unlink,
+    }
+    command, seconds = [*TORCHHOOKS, "site", "--cache", lab.home / "cache"], {}
+    for kind, damage in damages.items():
+        damage()
+        seconds[kind] = once(command, **lmod(), MODULEPATH=lab.home / "modules").seconds
+        print(f"{count} modules, {kind}: {seconds[kind]:.1f} s, {seconds[kind] / seconds['healthy']:.1f}x", flush=True)
+
+
 def main(home):
+    broken_against_healthy(Lab(home / "broken"))
     chosen, variables = packages(300), {**lmod(), "MODULEPATH": home / "modules"}
     add_generation(home, "0", chosen)
     loop = once(["bash", "-c", LOOP, home / "apps"], **variables).seconds

@@ -26,6 +26,26 @@ cuda = Names(init=init, device_count=lambda: {gpus}, get_device_properties=lambd
     write(site_packages / "torch/__init__.py", code)
 
 
+def stand_in_nccl(site_packages, refusal=""):
+    """Adds to the stand-in torch a collective that gives the right values, or raises the refusal."""
+    tensors = """class Tensor:
+    shape = ()
+    def __getattr__(self, name): return lambda *_: self
+    def __sub__(self, other): return self
+    def __float__(self): return 0.0
+full = as_tensor = complex128 = cuda.set_device = lambda *_, **__: Tensor()
+"""
+    with open(site_packages / "torch/__init__.py", "a") as file:
+        file.write(tensors)
+    code = f"""is_available = is_nccl_available = init_process_group = destroy_process_group = lambda *_, **__: True
+is_gloo_available = lambda: False
+def all_reduce(values):
+    if {refusal!r}:
+        raise RuntimeError({refusal!r})
+"""
+    write(site_packages / "torch/distributed.py", code)
+
+
 def verified(*arguments, **options):
     result = cli("verify", *arguments, "--format", "json", **options)
     report = json.loads(result.stdout)

@@ -220,6 +220,11 @@ def _conda_python(folder, release):
     call("micromamba", "create", "-y", "-p", folder / "env", "-c", "conda-forge", f"python={release}")
 
 
+@cached
+def firefox(folder):
+    call("micromamba", "create", "-y", "-p", folder / "env", "-c", "conda-forge", "firefox", "geckodriver")
+
+
 def python_3_15():
     return _conda_python("3.15") / "env/bin/python"
 

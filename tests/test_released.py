@@ -36,7 +36,7 @@ FLAGS = {
     "explain": "--format --config --baseline",
     "verify": "--python --skip --cuda-cc --amdgpu --format --report --config",
     "site": "--format --baseline --jobs --slurm --cache --confirm --cuda-cc --amdgpu --driver --root --report --python"
-    " --exit-zero --without --verify --partition",
+    " --exit-zero --without --verify --partition --node-setup",
     "doctor": "--python --format --config",
     "path": "hooks easyblocks patches spack-repo spack-extension report-schema",
 }

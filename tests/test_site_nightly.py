@@ -1,6 +1,7 @@
 """What an unattended `site` must get right: odd trees, baselines, waivers, blame and what-if."""
 
 import json
+import os
 import shutil
 import time
 from xml.etree import ElementTree
@@ -163,3 +164,20 @@ def test_the_report_says_how_it_was_made(site):
     with_a_user(site, "foo/1")
     made = json.loads(site.survey("bar", "--cuda-cc", "8.0", "--format=json").stdout)["made"]
     assert (made["options"], made["modules"]) == (["--cuda-cc 8.0"], ["bar"]) and made["host"] and made["time"]
+
+
+def test_a_prefix_that_is_not_utf_8(lab, site):
+    prefix = site.library("caf\udce9/1", "libx.so", uses("f"), lab.library("away/libgone.so", defines("f"))).parents[1]
+    write(prefix / "easybuild/x.eb", "name = 'x'")
+    site.file("x").write_bytes(os.fsencode(f'setenv("EBROOTX", "{prefix}")'))
+    text = site.survey("--report", lab.home / "report.json").stdout
+    assert causes(json.loads((lab.home / "report.json").read_text())) == [("missing-library", "x", ["x"])]
+    (command,) = (line for line in text.splitlines() if "eb --rebuild" in line)
+    assert run("bash", "-c", command.partition("&& eb")[0], cwd=lab.home).returncode == 0
+    assert (lab.home / "torchhooks-rebuild/x/x.eb").exists() and "caf\\xe9" in site.survey("--format=html").stdout
+    assert statuses(site.report(LD_LIBRARY_PATH=lab.home / "away")) == {"x": "ok"}
+
+
+def test_a_module_that_lmod_denies_is_skipped(site):
+    site.module("secret/1", text='LmodError("Access to secret/1 is denied")')  # the words of Lmod 8.7.50 and later
+    assert statuses(site.report()) == {"secret/1": "skipped"}

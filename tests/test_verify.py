@@ -7,7 +7,7 @@ import pytest
 
 import provision
 from easybuild_site import HOOKS, assert_built, assert_stopped, easyconfig, saved_report, stocked_site
-from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, stand_in_torch, statuses_of, verified
+from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, stand_in_nccl, stand_in_torch, statuses_of, verified
 from lab import MODULE_SOURCE, cli, distribution, is_running, run, write
 from module_site import ModuleSite, statuses
 from torchhooks.diagnose.verify.multi_rank import launch_in
@@ -93,6 +93,27 @@ def test_each_gpu_is_tried_and_by_one_process_at_a_time(lab, venv):
     report = verified("a", "b", "--python", venv.python, "--config", write(lab.home / "s.toml", "\n".join(rows)))
     outcomes = {(row["device"], row["status"]) for row in report["exercises"]}
     assert outcomes == {("CPU", "ok"), ("Card", "ok"), ("Card (cuda:1)", "ok"), ("Card (cuda:2)", "failed")}
+
+
+SHARED_GPU = (
+    "Multiple Ranks are using the same GPU/Partition. Set NCCL_MULTI_RANK_GPU_ENABLE=1"  # NCCL 2.30.3 and later
+)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "refusal", "status", "words"),
+    [(2, "", "ok", ""), (1, "", "skipped", "launches no kernel"), (2, SHARED_GPU, "skipped", "share one GPU")],
+)
+def test_an_nccl_collective_counts_only_between_several_gpus(venv, gpus, refusal, status, words):
+    stand_in_torch(venv.folder, gpus), stand_in_nccl(venv.folder, refusal)
+    report = verified("torch", "--python", venv.python, "--skip=torch:[!c]*", "--skip=con*", "--skip=compile*")
+    assert {row["status"] for row in report["exercises"] if row["device"] != "CPU"} == {status}
+    assert words in str(report["skipped"]) and not [found for found in report["findings"] if "unchecked" not in found]
+
+
+def test_nccls_words_for_a_shared_gpu_are_explained():
+    result = cli("explain", "-", stdin=f"gpu1:7:7 [0] init.cc:1 NCCL WARN {SHARED_GPU}\n")
+    assert "error[job-environment]: two ranks use the same GPU" in result.stdout
 
 
 def test_a_gpu_that_the_job_was_given_must_start(lab):

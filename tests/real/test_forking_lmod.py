@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from lab import environment
+from lab import environment, write
 from module_site import ModuleSite
 from torchhooks.host.module_tools.loading import ForkingLmod, Loader
 from torchhooks.host.module_tools.tool import ModuleTool
@@ -23,3 +23,16 @@ def test_forks_load_and_refuse_as_the_plain_tool_does(lab):
         answers = [answer for _, answer in loader.load_all(chains)]
     assert [each.is_refusal for each in answers] == [False, True, False, True]
     assert answers == [tool.ask(["load", *chain], variables, 60) for chain in chains]
+
+
+def test_broken_modules_of_one_kind_start_plain_lmod_once(lab):
+    site, calls = ModuleSite(lab), lab.home / "calls"
+    for number in range(4):
+        site.module(f"m{number}/1", f"gone{number}/1")
+    counting = f'#!/bin/sh\n[ "$LUA_INIT" ] || echo >> {calls}\nexec {site.variables["LMOD_CMD"]} "$@"'
+    write(lab.home / "lmod", counting).chmod(0o755)
+    report = site.report("--jobs=1", LMOD_CMD=lab.home / "lmod")
+    assert len(calls.read_text()) == 1
+    assert [
+        f"needs the absent gone{number}/1" in found["message"] for number, found in enumerate(report["findings"])
+    ] == [True] * 4

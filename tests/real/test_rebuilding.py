@@ -1,8 +1,11 @@
-"""A dependency is rebuilt under real `eb`, which breaks torch software. The printed commands then mend it."""
+"""A dependency is rebuilt under real `eb`, which breaks torch software. The page's commands then mend it."""
 
 import json
 import sys
 
+from selenium.webdriver.common.by import By
+
+from browsing import chromium, copied
 from cmake_project import ops
 from easybuild_site import HOOKS, add_cmake_source, assert_built, easyconfig, stocked_site
 from lab import run, write
@@ -32,6 +35,12 @@ def test_the_hooks_warn_and_the_printed_commands_mend_the_site(lab, standins):
     assert "warning[missing-library]: installed software that depends on this package" in rebuilt.stdout
     (command,) = json.loads(site.torchhooks("site", "user", "--format=json").stdout)["commands"]
     assert command in rebuilt.stdout
-    assert run("bash", "-ec", command, cwd=lab.home, **site.environment).returncode == 0
+    page = write(lab.home / "site.html", site.torchhooks("site", "user", "--format=html").stdout)
+    with chromium() as browser:
+        browser.get(page.as_uri())
+        browser.find_element(By.CSS_SELECTOR, "tbody a").click()
+        pasted = copied(browser)
+    assert pasted.strip() == command
+    assert run("bash", "-ec", pasted, cwd=lab.home, **site.environment).returncode == 0
     assert site.torchhooks("site", "user").returncode == 0
     assert all((site.home / "software/user/1.0/easybuild" / name).exists() for name in ("user-1.0.eb", "own.patch"))

@@ -1,4 +1,4 @@
-"""`site --slurm`, on a real Slurm of one node that listens only on loopback."""
+"""`site --slurm`, on a real Slurm of two nodes that listens only on loopback."""
 
 import getpass
 import json
@@ -11,30 +11,36 @@ from xml.etree import ElementTree
 
 import pytest
 
-from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, statuses_of
+from exercising import FOREIGN, NATIVE, USES_TWICE, settings_with, stand_in_torch, statuses_of
 from lab import defines, environment, run, uses, write
-from module_site import ModuleSite, statuses
+from module_site import ModuleSite, causes, statuses
+from torchhooks.knowledge import table
 
+NODES = ("node", "rack")  # neither is this host's name; rack has a GPU, for which a plain file stands
 CONFIGURATION = """ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}
-SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 AuthType=auth/none
 CredType=cred/none
 SlurmUser={user}
 SlurmdUser={user}
 StateSaveLocation={home}
-SlurmdSpoolDir={home}
+SlurmdSpoolDir={home}/%n
 SlurmctldPidFile={home}/controller.pid
-SlurmdPidFile={home}/node.pid
+SlurmdPidFile={home}/%n.pid
 ProctrackType=proctrack/pgid
 MailProg=/bin/true
 SchedulerParameters=batch_sched_delay=0
-NodeName=node NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=2
+SelectType=select/cons_tres
+GresTypes=gpu
+NodeName=node NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2
+NodeName=rack NodeHostname=localhost NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 Gres=gpu:1
 SlurmdParameters=config_overrides
 PartitionName=short Nodes=node Default=YES
 PartitionName=old Nodes=node
+PartitionName=gpu Nodes=rack
+PartitionName=both Nodes=node,rack
 """
 
 
@@ -46,15 +52,18 @@ def free_port():
 
 @pytest.fixture
 def slurm(lab):
-    values = {"host": "localhost", "user": getpass.getuser(), "ports": (free_port(), free_port())}
+    values = {"host": "localhost", "user": getpass.getuser(), "ports": [free_port() for _ in range(3)]}
     file = write(lab.home / "slurm/slurm.conf", CONFIGURATION.format(home=lab.home / "slurm", **values))
+    for name in NODES:
+        (lab.home / "slurm" / name).mkdir()
+    write(lab.home / "slurm/gres.conf", f"NodeName=rack Name=gpu File={write(lab.home / 'slurm/card0', '')}")
     with ExitStack() as daemons, open(lab.home / "slurm/log", "w") as log:
-        for command in (["/usr/sbin/slurmctld", "-D"], ["/usr/sbin/slurmd", "-D", "-N", "node"]):
+        for command in (["/usr/sbin/slurmctld", "-D"], *(["/usr/sbin/slurmd", "-D", "-N", name] for name in NODES)):
             daemon = subprocess.Popen(command, env=environment(SLURM_CONF=file), stdout=log, stderr=log)
             daemons.enter_context(daemon)
             daemons.callback(daemon.terminate)
         deadline = time.monotonic() + 60
-        while "idle" not in run("sinfo", SLURM_CONF=file).stdout:
+        while set(run("sinfo", "-hN", "--format=%t", SLURM_CONF=file).stdout.split()) != {"idle"}:
             assert time.monotonic() < deadline, (lab.home / "slurm/log").read_text()
             time.sleep(0.3)
         yield {"SLURM_CONF": file, "SBATCH_PARTITION": "short", "SBATCH_EXPORT": "NONE"}
@@ -115,3 +124,58 @@ def test_two_tasks_of_srun_give_one_report(lab, venv, slurm):
     assert statuses_of(report) == {"even": "failed"} and [each["ranks"] for each in report["findings"]] == [[1]]
     from_a_shell = run("srun", "--ntasks=2", *command, SLURM_PTY_PORT=1, **slurm)  # as salloc's shell leaves it
     assert [each["ranks"] for each in json.loads(from_a_shell.stdout)["findings"]] == [[1]]
+
+
+def test_ranks_on_two_nodes_meet_though_the_first_has_no_torch_that_imports(lab, venv, slurm):
+    """This is why the ranks do not meet through torch's store."""
+    venv.package("torch", "import os\nif os.environ['SLURM_PROCID'] == '0':\n    import absent_on_this_node")
+    command = [sys.executable, "-m", "torchhooks", "verify", "--python", venv.python, "--skip=torch:[!z]*"]
+    result = run("srun", "--partition=both", "--nodes=2", *command, "--format=json", **slurm)
+    report = json.loads(result.stdout)
+    assert result.returncode == 1 and [row["rank"] for row in report["ranks"]] == [0, 1]
+    assert [(found["code"], found["ranks"]) for found in report["findings"]] == [("missing-dependency", [0])]
+
+
+def test_a_gpu_is_asked_for_whatever_the_flags_and_must_then_start(lab, slurm):
+    site = ModuleSite(lab)
+    stand_in_torch(site.extension("fastop/1", "fastop", NATIVE).parent.parent, gpus=0)
+    site.module("fastop/1")
+    skipped = dict.fromkeys(table("exercises")["torch"], "skip('a stand-in')")
+    arguments = [
+        "--verify",
+        "--slurm",
+        "--partition=short,gpu",
+        "--config",
+        settings_with(lab.home, "", "torch", **skipped),
+    ]
+    report = site.report(*arguments, SBATCH_GRES_FLAGS="disable-binding", **slurm)
+    assert report["modules"][0]["partitions"] == {"short": "ok", "gpu": "broken"}
+    assert "torch cannot use it" in report["findings"][0]["message"]
+
+
+def test_each_partition_has_its_own_module_tree(lab, slurm):
+    site, trees = ModuleSite(lab), {name: lab.home / name for name in ("short", "old")}
+    for name, tree in trees.items():
+        library = site.library(f"{name}/dep/1", "libdep.so", defines("f"))
+        site.module("dep/1", folder=tree, prefix=site.prefix(f"{name}/dep/1"))
+    site.program("app/1", uses("f"), library), site.module("app/1", "dep/1")
+    site.module("extra/1", folder=trees["old"], text='LmodError("no licence")')
+    setup = f"[ $SLURM_JOB_PARTITION != gpu ] && MODULEPATH+=:{lab.home}/$SLURM_JOB_PARTITION"
+    arguments = ["--slurm", "--partition=short,old,gpu", "--node-setup", setup]
+    write(site.prefix("old/dep/1") / "easybuild/dep.eb", ""), library.unlink()
+    site.library("old/dep/1", "libother.so")
+    report = site.report(*arguments, "--report", lab.home / "report.json", **slurm)
+    assert {row["name"]: row["partitions"] for row in report["modules"]} == {
+        "app/1": {"short": "ok", "old": "broken"},
+        "short: dep/1": {"short": "ok"},
+        "old: dep/1": {"old": "ok"},
+        "extra/1": {"old": "unloadable"},
+        "gpu: *": {"gpu": "unchecked"},
+    }
+    assert ("missing-library", "old: dep/1", ["app/1"]) in causes(report)
+    assert any(command.startswith("# in a job on old: mkdir") for command in report["commands"])
+    # The same cause in one more partition is new, and a glob need not match everywhere.
+    site.remove("short/dep/1"), site.library("short/dep/1", "libother.so")
+    arguments[1] = "--partition=short,old"
+    again = site.survey("app", "extra", *arguments, "--baseline", lab.home / "report.json", **slurm)
+    assert again.returncode == 1 and "new     app/1" in again.stdout and "extra/1  -      unloadable" in again.stdout

@@ -26,6 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "default": [],
         "help": "with --slurm, run there; repeatable",
     },
+    "--node-setup": {"metavar": "COMMAND", "help": "with --slurm, bash that sets up the modules on a node"},
     "--skip": {
         "metavar": "GLOB",
         "action": "append",

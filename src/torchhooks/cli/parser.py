@@ -55,6 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     site.add_argument("globs", nargs="*", metavar="MODULE_GLOB", help="default: all modules on MODULEPATH")
     add_site_options(site)
+    add_options(site, "--node-setup")
     command(
         "tree",
         "show what a file loads, in order, and why the loader picks each copy",

@@ -14,7 +14,8 @@ def run(arguments: Namespace) -> int:
         if arguments.slurm:
             from ..site.slurm import listed_by_slurm
 
-            return listed_by_slurm(globs, options, Cache(arguments.cache or default_folder(os.environ)))
+            store = Cache(arguments.cache or default_folder(os.environ))
+            return listed_by_slurm(globs, options, store, arguments.node_setup)
         return Listing(os.environ, options, jobs, progress).selected_modules(globs)
 
     return audit_site(arguments, load_settings(arguments.config), modules, "shell")

@@ -8,6 +8,7 @@ from .fault import Fault
 from .grouping import group
 from .report import Finding, Report
 from .severity import ERROR, NOTE, SKIPPED
+from .stored_waivers import StoredWaivers
 from .waiver import Waiver
 from .waivers import Policy, Ruling, unused_waiver, waive
 from .wording.findings import additions_of, word
@@ -17,13 +18,14 @@ from .wording.phrases import abridged
 class Judge:
     """Gathers the rulings of one report, which may come in batches and under different policies."""
 
-    def __init__(self, tool: str) -> None:
-        self.tool = tool
+    def __init__(self, tool: str, stored: StoredWaivers | None = None) -> None:
+        """With `stored`, the waivers that installations hold are read once, and not for each batch."""
+        self.tool, self._stored = tool, stored
         self._rulings: list[Ruling] = []
         self._used: set[Waiver] = set()
 
     def rule(self, faults: Iterable[Fault], policy: Policy, shared_cause: Hashable = None) -> list[Ruling]:
-        rulings, used = waive(faults, policy)
+        rulings, used = waive(faults, policy, self._stored)
         rulings = [ruling._replace(shared_cause=shared_cause) for ruling in rulings]
         self._rulings += rulings
         self._used |= used

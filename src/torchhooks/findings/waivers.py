@@ -46,13 +46,15 @@ class Ruling(NamedTuple):
         return self.waiver is None and (self.fault.is_failure or self.severity == ERROR)
 
 
-def waive(faults: Iterable[Fault], policy: Policy) -> tuple[list[Ruling], set[Waiver]]:
+def waive(
+    faults: Iterable[Fault], policy: Policy, stored: StoredWaivers | None = None
+) -> tuple[list[Ruling], set[Waiver]]:
     """Returns the rulings, and the waivers that matched. A waiver of some symbols splits their fault in two."""
     faults = [fault for fault in faults if fault.code not in policy.switched_off]
     by_symbol = {waiver.code for waiver in policy.waivers if waiver.symbols}
     readable = demangle(name for fault in faults if fault.code in by_symbol for name in fault.symbols)
     used = {waiver for waiver in policy.waivers if any(waiver.covered(fault, readable) is not None for fault in faults)}
-    stored, rulings = StoredWaivers(), list[Ruling]()
+    stored, rulings = stored or StoredWaivers(), list[Ruling]()
     for fault in faults:
         waivers = policy.waivers + (stored.around(fault) if policy.heeds_stored_waivers else ())
         rulings += _rulings(fault, waivers, policy, readable)

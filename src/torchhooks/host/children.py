@@ -57,7 +57,7 @@ class Child:
             self._process = subprocess.Popen(command, env=environment, start_new_session=True, **options)
         except subprocess.SubprocessError as error:
             raise OSError(0, "its process could not be set up") from error
-        self.input, self.output = self._process.stdin, self._process.stdout
+        self.input, self.output, self.errors = self._process.stdin, self._process.stdout, self._process.stderr
         self._has_keeper, self._has_ended, self._deadline = may_start_daemons, False, float("inf")
 
     def allow(self, seconds: float) -> None:
@@ -116,7 +116,7 @@ class Child:
             self._wait(_SECONDS_TO_END)
         send([-self._process.pid], signal.SIGKILL)
         self._wait(_SECONDS_TO_END)  # a process that waits for a dead file server cannot even be killed
-        for pipe in filter(None, (self.input, self.output, self._process.stderr)):
+        for pipe in filter(None, (self.input, self.output, self.errors)):
             pipe.close()
 
     def _wait(self, seconds: float) -> None:

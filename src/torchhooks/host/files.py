@@ -1,5 +1,6 @@
 """Paths, and the reading of small files that may be absent."""
 
+import errno
 import os
 import stat
 from collections.abc import Iterator
@@ -67,6 +68,10 @@ def read_stream(path: str, most: int = -1) -> str:
             return os.fsdecode(file.read(most))
     except OSError:
         return ""
+
+
+def is_for_lack_of_space(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def read_text(path: str, most: int = 1 << 20) -> str:

@@ -1,7 +1,7 @@
 """Compares a report with an earlier one, to find what is newly broken and what works again."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from ..findings.judging import judge
 from ..findings.report import Finding, Report
 from ..findings.waivers import Policy
 from ..host.files import is_within
+from .cache import digest
 
 _LARGEST = 1 << 27
 
@@ -55,19 +56,24 @@ def _known(finding: Mapping[str, Any]) -> set[Breakage]:
     return {(module, finding["code"], mark) for module in finding["affects"] for mark in marks}
 
 
-def _vanished_trees(rows: Sequence[Mapping[str, Any]], present: Collection[str]) -> Iterator[Finding]:
+def _vanished_trees(rows: Sequence[Mapping[str, Any]], present: Mapping[str, Any]) -> Iterator[Finding]:
     """Yields an error for each directory of modules that the baseline had, and that is now gone or empty."""
     trees: dict[str, list[str]] = {}
     for row in (row for row in rows if row["name"] not in present and row.get("file")):
         depth = row["name"].split()[-1].count("/") + 1
         trees.setdefault(row["file"].rsplit("/", depth)[0], []).append(row["name"])
     for folder, names in trees.items():
-        if not Files().names(folder):
+        # A partition's own tree may be mounted only there.
+        if not (Files().names(folder) or any(is_within(row["file"], folder) for row in present.values())):
             fault = Fault("missing-installation", TreeVanished(folder), file=folder, facts={"modules": names})
             for finding in judge([fault], Policy(can_waive=False), "shell").findings:
-                yield finding.with_keys(
-                    origin=None, affects=names, seen_in=names, rebuild=[], spread=[], new=True, newly_affects=names
-                )
+                keys = {"origin": None, "affects": names, "seen_in": names, "rebuild": [], "spread": []}
+                links = [f"{finding.code}-{digest(folder)[:6]}"]
+                yield finding.with_keys(**keys, links=links, new=True, newly_affects=names)
+
+
+def _partitions_where(row: Mapping[str, Any], status: str) -> set[str]:
+    return {name for name, found in row.get("partitions", {}).items() if found == status}
 
 
 def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
@@ -75,14 +81,18 @@ def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
     folders = {row["name"]: row["folders"] for row in report.extra["modules"]}
     known = {breakage for finding in baseline["findings"] for breakage in _known(finding)}
     known_files = {pair for old in baseline["findings"] for pair in product(old["affects"], old["files"])}
-    findings = list(_vanished_trees(baseline["modules"], folders))
+    rows = {row["name"]: row for row in report.extra["modules"]}
+    findings = list(_vanished_trees(baseline["modules"], rows))
+    worked = {(row["name"], name) for row in baseline["modules"] for name in _partitions_where(row, "ok")}
     for finding in report.findings:
         changed = {module for module, _, _ in _breakages(finding.to_dict(), folders) - known}
         newly = []
         for name in finding.extra["affects"]:
             is_in_new_files = finding.files and all((name, path) not in known_files for path in finding.files)
+            places = _partitions_where(rows[name], "broken") & set(finding.extra.get("partitions", ()))
+            is_in_new_places = any((name, place) in worked for place in places)
             # An unchecked module always counts as new, since nobody knows that it is unchanged.
-            if finding.is_unchecked or name in changed or is_in_new_files:
+            if finding.is_unchecked or name in changed or is_in_new_files or is_in_new_places:
                 newly.append(name)
         findings.append(finding.with_keys(new=bool(newly), newly_affects=newly))
     working = [row["name"] for row in report.extra["modules"] if row["status"] == "ok"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..auditing.checks.missing_library import OutOfReach
@@ -12,8 +13,6 @@ from ..findings.fault import Fault, NotChecked
 from ..host.files import folders_above
 from .inspection import Inspection, NoInstallation, NoInterpreter
 from .module import Module, bare_name
-
-# All their symbols have versions and none is ever dropped. A program in their language links them anyway.
 
 _UNTOUCHED_SINCE = 3600 * 10**9
 
@@ -42,6 +41,9 @@ class Blamer:
         self, modules: Mapping[str, Module], inspections: Mapping[str, Inspection], removed: Sequence[str]
     ) -> None:
         self.modules, self.inspections, self.removed = modules, inspections, removed
+        # One broken library is asked about by every module that loads it.
+        self.real, self._changed_after = cache(os.path.realpath), cache(changed_after)
+        self._holders = cache(self._find_holders)
         self._by_root: dict[str, list[str]] = {}
         for module in modules.values():
             for root in {*module.roots, *map(os.path.realpath, module.roots)}:
@@ -49,13 +51,17 @@ class Blamer:
 
     def owner(self, path: str, user: Module) -> str:
         """Returns the module that owns the path. If several share its directory, the one that `user` loads wins."""
-        if not path:
-            return ""
-        for spelling in (os.path.normpath(path), os.path.realpath(path)):
+        names = self._holders(path) if path else []
+        if len(names) < 2:
+            return names[0] if names else ""
+        return next((name for name in (user.name, *user.dependencies) if name in names), names[0])
+
+    def _find_holders(self, path: str) -> list[str]:
+        for spelling in (os.path.normpath(path), self.real(path)):
             for folder in (spelling, *folders_above(spelling)):
                 if names := self._by_root.get(folder):
-                    return next((name for name in (user.name, *user.dependencies) if name in names), names[0])
-        return ""
+                    return names
+        return []
 
     def blame(self, module: Module, fault: Fault) -> Blame:
         owner = self.owner(fault.file, module) if fault.file else module.name
@@ -66,7 +72,7 @@ class Blamer:
             return Blame((owner, "lost"), owner, "own")
         if isinstance(fault.cause, OutOfReach):
             holder = self.modules.get(self.owner(fault.cause.folder, module))
-            is_theirs = holder and holder.name != owner and changed_after(holder.module_file, fault.file)
+            is_theirs = holder and holder.name != owner and self._changed_after(holder.module_file, fault.file)
             return Blame((holder.name, "path"), holder.name, "path", mend=holder.name) if holder and is_theirs else own
         if fault.code == "missing-library" and fault.library:
             return self._of_absent(module, fault, owner)
@@ -78,7 +84,7 @@ class Blamer:
             return Blame(("", link_name(supplier)), why="system")
         if fault.code == "shadowed-library":
             return Blame((provider, "hides", link_name(supplier)), provider, "hides")
-        return Blame((provider, "changed"), provider, "changed") if changed_after(supplier, fault.file) else own
+        return Blame((provider, "changed"), provider, "changed") if self._changed_after(supplier, fault.file) else own
 
     def _supplier(self, module: Module, fault: Fault, owner: str) -> str:
         """Returns the library that lacks what the file needs. For a symbol without a version, that is a guess."""
@@ -89,7 +95,9 @@ class Blamer:
         linked = self.inspections[module.name].needs.get(fault.file, ())
         needs = [path for path in linked if link_name(path) not in COMPILER_RUNTIMES]
         changed = [
-            path for path in needs if self.owner(path, module) not in ("", owner) and changed_after(path, fault.file)
+            path
+            for path in needs
+            if self.owner(path, module) not in ("", owner) and self._changed_after(path, fault.file)
         ]
         words = "".join(fault.symbols).lower()
         return max(
@@ -108,7 +116,9 @@ class Blamer:
             return Blame((removed, "removed"), removed, "removed")
         # A directory's time changes when a file is taken out of it.
         suspects = [
-            other.name for other in others if any(changed_after(folder, fault.file) for folder in other.library_folders)
+            other.name
+            for other in others
+            if any(self._changed_after(folder, fault.file) for folder in other.library_folders)
         ]
         return Blame(("", link_name(fault.library)), why="either" if suspects else "nowhere", suspects=tuple(suspects))
 
@@ -118,7 +128,7 @@ class Blamer:
         kin = [library for library in self.inspections[other.name].libraries if link_name(library) == stem]
         paths = [f"{folder}/{library}" for folder in other.library_folders for library in kin if library != name]
         successors = list(filter(os.path.exists, paths))
-        if any(changed_after(path, fault.file) for path in successors):
+        if any(self._changed_after(path, fault.file) for path in successors):
             return Blame((other.name, "changed"), other.name, "changed")
         has_lost_its_link = any(os.path.basename(path).startswith(name) for path in successors)
         is_gone = not successors and (kin or other.is_named(stem))

@@ -75,6 +75,8 @@ def _refuse_bad_usage(arguments: Namespace) -> None:
         raise UsageError(f"the trial imports what is really there, so {trial} cannot be used with --without")
     if arguments.partition and not arguments.slurm:
         raise UsageError("--partition needs --slurm")
+    if vars(arguments).get("node_setup") and not arguments.slurm:
+        raise UsageError("--node-setup needs --slurm")
     for folder in filter(None, [arguments.root, *arguments.search]):
         if not os.path.isdir(folder):
             raise UsageError(f"{folder} is not a directory")
@@ -99,23 +101,20 @@ def _options(arguments: Namespace, settings: Settings) -> Options:
 def _inspections(
     modules: Sequence[Module], options: Options, store: Cache, arguments: Namespace, jobs: int, progress: Progress
 ) -> dict[str, Inspection]:
-    tasks, done = tasks_for(modules), {}
-    if not arguments.slurm:
-        done = {task.module.name: inspection for task, inspection in remembered(tasks, options, store)}
-    # Sort modules with the same dependencies together, so that a worker still has those libraries cached.
-    waiting = sorted((task for task in tasks if task.module.name not in done), key=lambda task: task.dependency_roots)
     if arguments.slurm:
         from .slurm import inspected_by_slurm
 
-        results = inspected_by_slurm(waiting, options, store, arguments.jobs)
+        done = inspected_by_slurm(modules, options, store, arguments.jobs)
     else:
-        results = inspected(waiting, options, store, jobs)
-    for task, inspection in results:
-        done[task.module.name] = inspection
-        progress("auditing", len(done), len(tasks))
+        tasks = tasks_for(modules)
+        done = {task.module.name: inspection for task, inspection in remembered(tasks, options, store)}
+        waiting = [task for task in tasks if task.module.name not in done]
+        for task, inspection in inspected(waiting, options, store, jobs):
+            done[task.module.name] = inspection
+            progress("auditing", len(done), len(tasks))
     for module in modules:
-        if module.unlisted_because:
-            done[module.name] = not_audited(f"their directory cannot be listed: {module.unlisted_because}")
+        if module.unchecked_because:
+            done[module.name] = not_audited(module.unchecked_because)
     return {module.name: done.get(module.name, Inspection()) for module in modules}
 
 

@@ -11,6 +11,7 @@ from ..findings.severity import Grade
 from .blame import Blame, Blamer
 from .inspection import Inspection
 from .module import Module
+from .partitions import as_in
 from .strictness import as_for_a_site
 
 
@@ -40,8 +41,9 @@ class Evidence:
             skipped = not_checked("withheld", said=f"{module.name}: {module.skipped_because}")
             yield ModuleFault(module.name, skipped, Blame("withheld"))
         inspection = self.inspections[module.name]
+        there = {name: as_in(name, module, self.modules) for name in module.partitions}
         for fault in inspection.faults:
-            blame = self.blamer.blame(module, fault)
+            blame = self.blamer.blame(there.get(fault.facts.get("partition", ""), module), fault)
             for holder in filter(None, [self.blamer.owner(path, module) for path in (fault.file, fault.user)]):
                 fault = replace(fault, owners=(*fault.owners, *self.modules[holder].names_and_version))
             yield ModuleFault(module.name, as_for_a_site(fault, blame, module, inspection), blame)
@@ -66,17 +68,17 @@ class Evidence:
         failures: dict[str, list[ModuleFault]] = {}
         for found in self.faults:
             if found.fault.is_failure and found.fault.user:
-                failures.setdefault(os.path.realpath(found.fault.file), []).append(found)
+                failures.setdefault(self.blamer.real(found.fault.file), []).append(found)
         for index, (module, fault, _) in enumerate(self.faults):
             is_doubted = fault.file and not (fault.is_failure or fault.is_unchecked or fault.user or fault.fails)
-            proofs = failures.get(os.path.realpath(fault.file), ()) if is_doubted else ()
+            proofs = failures.get(self.blamer.real(fault.file), ()) if is_doubted else ()
             if proof := next((found for found in proofs if is_the_same(found.fault, fault)), None):
                 self.faults[index] = ModuleFault(module, replace(proof.fault, user="", user_package=""), proof.blame)
 
     def _through_device_code(self) -> Iterator[ModuleFault]:
         """Passes faults of device code on to the modules that load it, since each audit reads only its own module's."""
         by_path = {
-            os.path.realpath(found.fault.file): found
+            self.blamer.real(found.fault.file): found
             for found in self.faults
             if found.fault.code in ("missing-device-code", "driver-too-old") and found.fault.is_failure
             if self.modules[found.module].owns(found.fault.file)

@@ -17,7 +17,7 @@ from ..diagnose.verify.installed import verify_installation
 from ..errors import UsageError
 from ..findings.fault import Fault, not_checked, our_bug
 from ..gpu.interface import Coverage, Gpu
-from ..host.files import failed_reads
+from ..host.files import failed_reads, is_for_lack_of_space
 from ..host.python.packages import Packages
 from .imports import PythonSide, scripts_of
 from .module import Module, Options
@@ -58,7 +58,9 @@ class Inspection(NamedTuple):
 def tasks_for(modules: Sequence[Module]) -> list[Task]:
     roots = {module.name: module.roots for module in modules}
     with_files = [module for module in modules if module.roots]
-    return [Task(module, tuple(root for name in module.dependencies for root in roots[name])) for module in with_files]
+    tasks = [Task(module, tuple(root for name in module.dependencies for root in roots[name])) for module in with_files]
+    # Modules with the same dependencies stay together, so that a worker still has those libraries cached.
+    return sorted(tasks, key=lambda task: task.dependency_roots)
 
 
 def not_audited(reason: str, said: str = "") -> Inspection:
@@ -73,6 +75,8 @@ def inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspection
     except UsageError as error:
         return not_audited(str(error))
     except Exception as error:
+        if is_for_lack_of_space(error):
+            return Inspection([not_checked("no_space", "modules", said=str(error))])
         return Inspection([our_bug(error, "the audit")])
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..errors import UsageError
-from ..host.files import read_text
+from ..host.files import read_bytes
 from ..host.module_tools.directories import (
     ModuleFolder,
     may_depend_on_others,
@@ -29,8 +29,9 @@ _BOOKKEEPING = ("_ModuleTable", "__LMOD_", "__MODULES_")
 _BOILERPLATE = re.compile(r"Lmod has detected the following error:|(Please check the |While processing the).*")
 _FORBIDDEN = re.compile(r"(?i)access to (module )?\S+ is denied|is forbidden|do not have permission to (load|access)")
 _NEEDS_A_VARIANT = re.compile(r"No value specified for variant '([^']+)'(?:\s+Allowed values are: (\S+))?")
+_FULL_DISK = re.compile("(?i)No space left on device|Disk quota exceeded")
 _LONGEST_COMPLAINT = 400
-_MOST_RETRIES, _MOST_PAIRS = 4, 2000
+_MOST_TRIES, _MOST_PAIRS = 5, 2000
 
 
 class ListedModule(NamedTuple):
@@ -65,13 +66,17 @@ class Listing:
         self.loader = Loader(tool, self.base, jobs, options.settings.trial_seconds)
         self.modules: dict[str, ListedModule] = {}  # by file
         self.loaded: dict[ListedModule, Loaded] = {}
+        self._by_chain: dict[Chain, Loaded] = {}
         self.unlisted: dict[str, str] = {}  # directory -> reason
+        self.unmatched: list[str] = []  # the globs that select nothing
         self._in_the_base, self._shared = frozenset(mentions(self.base)), dict[Mention, Mention]()
 
-    def selected_modules(self, globs: Sequence[str]) -> list[Module]:
+    def selected_modules(self, globs: Sequence[str], must_match: bool = True) -> list[Module]:
         try:
             self._discover()
             selected = self._selected(globs)
+            if must_match and self.unmatched:
+                raise UsageError(f"no module matches {self.unmatched[0]}")
             needed, added = dict(selected), list(selected)
             while added:
                 self._load(added)
@@ -83,7 +88,8 @@ class Listing:
         repeats = Counter(module.name for module in listed)
         names = {module: module.name if repeats[module.name] == 1 else " ".join(module.chain) for module in listed}
         modules = [self._as_module(module, names, module in selected) for module in needed]
-        modules += [Module(f"{folder}/*", unlisted_because=reason) for folder, reason in self.unlisted.items()]
+        for folder, reason in self.unlisted.items():
+            modules.append(Module(f"{folder}/*", unchecked_because=f"their directory cannot be listed: {reason}"))
         return sorted(modules, key=lambda module: module.name)
 
     def _discover(self) -> None:
@@ -119,35 +125,30 @@ class Listing:
             patterns = (glob.escape(pattern), pattern, pattern.rstrip("/") + "/*")
             found = [one for one in self.modules.values() if any(fnmatchcase(one.name, form) for form in patterns)]
             if not (found or self.unlisted):
-                raise UsageError(f"no module matches {pattern}")
+                self.unmatched.append(pattern)
             selected.update(dict.fromkeys(found))
         return selected
 
     def _load(self, modules: Iterable[ListedModule]) -> None:
         """Really loads each module on every run, since a site's hooks and sourced files can change what a load does."""
-        waiting = {module.chain: module for module in modules if module not in self.loaded}
-        for done, (chain, answer) in enumerate(self.loader.load_all(list(waiting))):
-            self.progress("loading", done, len(waiting))
-            answer = self._retried(waiting[chain], answer)
-            changes = {name: value for name, value in answer.changes.items() if not name.startswith(_BOOKKEEPING)}
-            self.loaded[waiting[chain]] = self._result(waiting[chain], answer._replace(changes=changes))
+        waiting = {module: module.chain for module in modules if module not in self.loaded}
+        for _ in range(_MOST_TRIES):
+            tried, waiting = waiting, {}
+            for done, (module, (words, answer)) in enumerate(zip(tried, self.loader.load_all(list(tried.values())))):
+                self.progress("loading", done, len(tried))
+                changes = {name: value for name, value in answer.changes.items() if not name.startswith(_BOOKKEEPING)}
+                self.loaded[module] = self._by_chain[module.chain] = self._result(
+                    module, answer._replace(changes=changes)
+                )
+                if answer.is_refusal and not answer.timed_out and (retry := self._retry(module, words, answer)):
+                    waiting[module] = retry
 
-    def _retried(self, module: ListedModule, answer: Answer) -> Answer:
-        """Retries a failed `module load`: loads the module's prerequisites first, and gives each variant a value."""
-        if answer.timed_out or not answer.is_refusal:
-            return answer
-        words = module.chain
-        for _ in range(_MOST_RETRIES):
-            variant = _NEEDS_A_VARIANT.search(answer.complaint)
-            first = [name for name in self._prerequisites(module, module.file, set()) if name not in words]
-            if not (answer.is_refusal and (variant or first)):
-                break
-            if variant:
-                words = (*words, f"{variant[1]}={variant[2] or 1}")
-            else:
-                words = (*module.chain[:-1], *first, module.name)
-            answer = self.loader.tool.ask(["load", *words], self.base, self.loader.seconds)
-        return answer
+    def _retry(self, module: ListedModule, words: Chain, refusal: Answer) -> Chain:
+        """Returns what to try after a failed `module load`: the prerequisites first, and a value for each variant."""
+        if variant := _NEEDS_A_VARIANT.search(refusal.complaint):
+            return (*words, f"{variant[1]}={variant[2] or 1}")
+        first = [name for name in self._prerequisites(module, module.file, set()) if name not in words]
+        return (*module.chain[:-1], *first, module.name) if first else ()
 
     def _prerequisites(self, module: ListedModule, file: str, seen: set[str]) -> Iterator[str]:
         for word in prerequisites_of(file):
@@ -184,8 +185,8 @@ class Listing:
 
     def _meant_by(self, name: str, module: ListedModule) -> list[str]:
         """Returns the module files that `name` may mean, on the MODULEPATH that `module` is loaded with."""
-        parent = next((other for other in self.loaded if other.chain == module.chain[:-1]), None)
-        tops = self.loaded[parent].folders if parent else entries(self.base, "MODULEPATH")
+        parent = self._by_chain.get(module.chain[:-1])
+        tops = parent.folders if parent else entries(self.base, "MODULEPATH")
         return [file for top in tops for file in self.folder(os.path.abspath(top)).meant_by(name)]
 
     def _absent(self, module: ListedModule) -> str:
@@ -209,6 +210,8 @@ class Listing:
         if loaded.is_withheld:
             return described._replace(skipped_because=loaded.complaint)
         described = described._replace(dependencies=tuple(names[need] for need in needs))
+        if full := _FULL_DISK.search(loaded.complaint):
+            return described._replace(unchecked_because=f"loading them needs space in TMPDIR: {full[0].lower()}")
         if loaded.complaint:
             refusal = Refusal(loaded.complaint, module.file, self._absent(module))
             return described._replace(refusal=refusal, recipe=recipe_in(_stated_roots(module.file)))
@@ -220,7 +223,7 @@ class Listing:
 
 def _stated_roots(file: str) -> list[str]:
     """Returns the installation prefixes that a module file written by EasyBuild states."""
-    return re.findall(r'^(?:local root = "|set root )(/[^"\n]+)', read_text(file), re.M)
+    return re.findall(r'^(?:local root = "|set root )(/[^"\n]+)', os.fsdecode(read_bytes(file)), re.M)
 
 
 def _pairs(gateways: Sequence[ListedModule]) -> list[Chain]:

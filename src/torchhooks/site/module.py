@@ -41,7 +41,9 @@ class Module(NamedTuple):
     module_file: str = ""
     skipped_because: str = ""  # if set, the site withholds this module on purpose
     is_external: bool = False  # a Spack external, which may be blamed but is not audited
-    unlisted_because: str = ""  # if set, this entry stands for all modules in a directory that cannot be read
+    unchecked_because: str = ""  # if set, its load could not be tried, or it stands for modules that cannot be listed
+    # Where it was loaded in Slurm partitions: those that have it, each with the environment that it gives there.
+    partitions: Mapping[str, Mapping[str, str]] = {}
 
     def owns(self, path: str) -> bool:
         return any(is_within(path, root) for root in self.roots)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,11 +15,13 @@ from ..findings.fault import Fault
 from ..findings.grouping import group
 from ..findings.judging import Judge, report_of
 from ..findings.report import Finding, Report
+from ..findings.stored_waivers import StoredWaivers
 from ..findings.wording.phrases import abridged
 from ..knowledge import messages
 from .blame import Blame
 from .evidence import Evidence, ModuleFault, is_the_same
 from .inspection import Inspection
+from .links import links_to
 from .module import Module, Options
 from .rebuilding import commands_for
 
@@ -37,7 +38,7 @@ class Summary:
     def report(self, tool: str) -> Report:
         can_confirm = not (self.options.confirm or self.options.root)
         policy = self.settings.policy._replace(can_waive=False, can_confirm=can_confirm)
-        judge, rulings, sightings = Judge(tool), [], {}
+        judge, rulings, sightings = Judge(tool, StoredWaivers()), [], {}
         for sighting in self.evidence.faults:
             # Warnings of one kind stay together, wherever they show.
             shared_cause = sighting.blame.cause if sighting.fault.is_failure else None
@@ -56,11 +57,14 @@ class Summary:
         extra = {
             "modules": list(map(self._row, selected)),
             "rebuild": rebuild,
-            "commands": commands_for([self.modules[name] for name in rebuild]),
+            "commands": self._commands(rebuild),
             "gpus": list(map(str, self.settings.gpus)),
             **({"partitions": list(self.options.partitions)} if self.options.partitions else {}),
         }
         return replace(report, checked=sum(self.inspections[module.name].checked for module in selected), extra=extra)
+
+    def _commands(self, names: Sequence[str]) -> list[str]:
+        return commands_for([self.modules[name] for name in names], self.options.partitions)
 
     def _in_order(self, names: Collection[str]) -> list[str]:
         """Sorts the modules so that dependencies come first."""
@@ -89,14 +93,17 @@ class Summary:
         origin = origins.pop() if len(origins) == 1 and finding.code != "not-audited" else ""
         for found in errors:
             self._errors[found.module].append(found.fault)
-        if partitions := [name for found in worst for name in self._partitions_of(found.fault)]:
+        if partitions := [name for found in worst for name in self._partitions_of(found.fault, found.module)]:
             finding = finding.with_keys(partitions=list(dict.fromkeys(partitions)))
         is_beyond_rebuilding = finding.is_unchecked or finding.code == "driver-too-old" or blame.why == "either"
+        rebuild = [] if is_beyond_rebuilding else self._to_rebuild(errors)
         finding = finding.with_keys(
+            links=links_to(finding, worst),
             origin=origin or None,
             affects=self._in_order(self._selected(errors)),
             seen_in=sorted(self._selected(everywhere)),
-            rebuild=[] if is_beyond_rebuilding else self._to_rebuild(errors),
+            rebuild=rebuild,
+            commands=self._commands(rebuild),
             spread=self._spread(origin, {found.module for found in errors}),
             libraries=sorted({found.fault.library for found in everywhere} - {""}),
         )
@@ -117,11 +124,16 @@ class Summary:
                 rows["exists"] = abridged(self._offering(errors[0]))
             if template := words["fixes"].get(blame.why):
                 fix = template.format(origin=origin, rebuild=", ".join(rebuild), suspects=", ".join(blame.suspects))
+            elif rebuild and blame.why in ("nowhere", "system") and "rebuild" not in fix:
+                fix = words["or_rebuild"].format(fix=fix, rebuild=abridged(rebuild, _MOST_NAMED))
         return replace(finding, fix=fix, details=(*(row for row in rows.items() if row[1]), *finding.details))
 
-    def _partitions_of(self, fault: Fault) -> Sequence[str]:
-        """Returns the partitions that have the fault. One found without a job, such as a refused load, is in all."""
-        return [fault.facts["partition"]] if "partition" in fault.facts else self.options.partitions
+    def _partitions_with(self, module: str) -> Sequence[str]:
+        return list(self.modules[module].partitions or self.options.partitions)
+
+    def _partitions_of(self, fault: Fault, module: str) -> Sequence[str]:
+        """Returns the partitions that have the fault. One that no audit found, such as a refused load, is in all."""
+        return [fault.facts["partition"]] if "partition" in fault.facts else self._partitions_with(module)
 
     def _owner(self, found: ModuleFault) -> str:
         return self.evidence.blamer.owner(found.fault.file, self.modules[found.module])
@@ -136,12 +148,13 @@ class Summary:
         """Returns the owner of each file that fails by itself, or else the lowest modules that make the file fail."""
         own: dict[tuple[str, str], list[Fault]] = {}
         for module, fault, _ in errors:
-            own.setdefault((module, os.path.realpath(fault.file)), []).append(fault)
+            own.setdefault((module, self.evidence.blamer.real(fault.file)), []).append(fault)
         names, broken_users = set(), set()
         for found in errors:
             (module, fault, blame), owner = found, self._owner(found)
-            in_its_owner = own.get((owner, os.path.realpath(fault.file)), ())
-            if blame.mend or any(is_the_same(fault, other) for other in in_its_owner):
+            in_its_owner = own.get((owner, self.evidence.blamer.real(fault.file)), ())
+            is_externals = owner and self.modules[owner].is_external  # it has no audit of its own to show that
+            if blame.mend or is_externals or any(is_the_same(fault, other) for other in in_its_owner):
                 names.add(blame.mend or owner)
             elif owner:
                 broken_users.add(module)
@@ -160,7 +173,7 @@ class Summary:
 
     def _status(self, module: Module, partition: str = "") -> str:
         def is_there(fault: Fault) -> bool:
-            return not partition or partition in self._partitions_of(fault)
+            return not partition or partition in self._partitions_of(fault, module.name)
 
         # No waiver makes an unloadable or an unchecked module clean.
         if module.refusal:
@@ -173,7 +186,7 @@ class Summary:
 
     def _row(self, module: Module) -> dict[str, Any]:
         inspection, errors = self.inspections[module.name], self._errors[module.name]
-        partitions = {name: self._status(module, name) for name in self.options.partitions}
+        partitions = {name: self._status(module, name) for name in self._partitions_with(module.name)}
         without_code = [fault for fault in errors if fault.code == "missing-device-code"]
         lacking = {gpu for fault in without_code for gpu in fault.facts.get("unserved", ())}
         through_others = {str(gpu): "none" for gpu in self.settings.gpus if str(gpu.plain) in lacking}

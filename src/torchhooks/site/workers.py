@@ -1,12 +1,16 @@
 """Inspects modules in processes side by side, and takes from the cache those that have not changed."""
 
+from __future__ import annotations
+
 import gc
 import multiprocessing
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache, partial
+from multiprocessing.connection import wait
+from typing import Any
 
 from ..binary.loader.cpu import cpu_for
 from ..binary.loader.files import ParseCache
@@ -63,21 +67,61 @@ def _work(options: Options, store: Cache, task: Task) -> Inspection:
 
 
 def inspected(tasks: Sequence[Task], options: Options, store: Cache, jobs: int) -> Iterator[tuple[Task, Inspection]]:
-    """Inspects in parallel. If a worker is killed, the rest runs in one worker, to find the module that kills it."""
+    """Inspects in parallel, and yields in no certain order. A module whose worker is killed is tried again, alone."""
     this_torchhooks()
-    done = 0
-    while done < len(tasks):
-        # Without gc.freeze, each worker's collector would copy the parent's memory, page by page.
-        pool = ProcessPoolExecutor(min(jobs, len(tasks)), multiprocessing.get_context("fork"), gc.freeze)
-        try:
-            for inspection in pool.map(partial(_work, options, store), tasks[done:]):
-                yield tasks[done], inspection
-                done += 1
-            pool.shutdown()
-        except BrokenProcessPool:
-            if jobs == 1:
-                yield tasks[done], not_audited("the process that audited it was killed")
-                done += 1
-            jobs = 1
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    work, again = partial(_work, options, store), []
+    for task, inspection in _in_workers(work, tasks, jobs):
+        if inspection is None:
+            again.append(task)
+        else:
+            yield task, inspection
+    for task, inspection in _in_workers(work, again, 1):
+        yield task, inspection or not_audited("the process that audited it was killed")
+
+
+def _in_workers(
+    work: Callable[[Task], Inspection], tasks: Sequence[Task], jobs: int
+) -> Iterator[tuple[Task, Inspection | None]]:
+    """Each worker has a pipe of its own. ProcessPoolExecutor shares one, and waits for ever if a writer is killed."""
+    context, waiting = multiprocessing.get_context("fork"), deque(range(len(tasks)))
+    workers: dict[Any, Any] = {}  # by our end of the pipe
+    given: dict[Any, int] = {}
+
+    def serve(pipe: Any, ours: Any) -> None:
+        gc.freeze()  # otherwise the collector would copy the parent's memory, page by page
+        for other in (*workers, ours):
+            other.close()
+        with suppress(EOFError, ConnectionError):
+            while True:
+                pipe.send(work(tasks[pipe.recv()]))
+
+    try:
+        while waiting or given:
+            while waiting and len(given) < jobs:
+                pipe = next((pipe for pipe in workers if pipe not in given), None)
+                if pipe is None:
+                    pipe, theirs = context.Pipe()
+                    with theirs:
+                        worker = context.Process(target=serve, args=(theirs, pipe))
+                        worker.start()
+                    workers[pipe] = worker
+                given[pipe] = waiting.popleft()
+                with suppress(OSError):  # a dead worker shows below
+                    pipe.send(given[pipe])
+            for pipe in wait(list(given)):
+                yield tasks[given.pop(pipe)], _received(pipe, workers)
+    finally:
+        for pipe, worker in workers.items():
+            pipe.close()
+            worker.kill()
+            worker.join()
+
+
+def _received(pipe: Any, workers: dict[Any, Any]) -> Any:
+    """Returns a worker's result. If it has died, it is forgotten, and the result is None."""
+    try:
+        return pipe.recv()
+    except (EOFError, OSError):
+        pipe.close()
+        workers.pop(pipe).join()
+        return None

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from functools import lru_cache
 
 from ...host.files import read_bytes
 from ..elf.source import ElfError, string_at
@@ -15,8 +16,12 @@ _LARGEST = 1 << 26
 
 def read_cache(path: str, machine: str) -> dict[str, list[str]]:
     """Maps each soname to its paths. Like the loader, this ignores a damaged cache."""
+    return _entries(read_bytes(path, _LARGEST), machine)
+
+
+@lru_cache(maxsize=1)  # the audit of each of a site's modules reads the same cache
+def _entries(data: bytes, machine: str) -> dict[str, list[str]]:
     try:
-        data = read_bytes(path, _LARGEST)
         # Before glibc 2.32, a table in an older format comes first.
         data = data[data.index(_MAGIC) :]
         (count,) = _HEADER.unpack_from(data)

@@ -85,7 +85,9 @@ def _from_the_audit(place: str, result: Result, stack: Stack) -> list[Fault]:
 
 
 def was_given_a_gpu(stack: Stack) -> bool:
-    return any(map(stack.environment.get, ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")))
+    """Slurm lists a job's GPUs only if it knows their device files, but it always counts them."""
+    count = stack.environment.get("SLURM_GPUS_ON_NODE", "0")
+    return count not in ("", "0") or any(map(stack.environment.get, ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")))
 
 
 def why_no_gpu(start: Result, stack: Stack) -> list[Fault]:

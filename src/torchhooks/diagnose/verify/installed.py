@@ -92,6 +92,8 @@ def _weighed(failure: Failure, request: Request) -> Iterator[Fault]:
     elif request.is_in_a_build:
         stops = fault.code in _STOPS_A_BUILD and device == CPU and not exercise.compiles
         yield fault if stops else fault.as_a_risk()
+    elif fault.code == "disk-full":  # all of its caches are in TMPDIR
+        yield not_checked("no_space", f"the exercise {exercise}", said="")
     else:
         is_the_nodes = fault.code in ("run-time-compiler", "job-environment")
         yield fault.as_a_risk() if is_the_nodes else fault

@@ -1,4 +1,9 @@
-"""Lets the ranks that srun, mpiexec or torchrun has started exchange JSON, with no need for a torch that works."""
+"""Lets the ranks that srun, mpiexec or torchrun has started exchange JSON, with no need for a torch that works.
+
+torch's store would not do. A rank whose torch does not import is what most needs reporting, and if that were rank 0
+there would be no store at all. Of the launchers only torchrun has a store, and its client is torch too; those of srun
+and mpiexec are reached through a PMI library that differs from site to site. The collective uses torch's store.
+"""
 
 from __future__ import annotations
 

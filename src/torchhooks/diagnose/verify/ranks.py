@@ -59,7 +59,7 @@ def _collective_failed(report: Report) -> bool:
 
 def _free_port() -> int:
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind(("", 0))  # torch's store will want the port on every interface
         return int(probe.getsockname()[1])
 
 

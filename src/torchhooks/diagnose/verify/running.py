@@ -8,7 +8,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ _MOST_AT_ONCE, _MOST_THREADS = 8, 4
 _PROGRAM = os.path.join(os.path.dirname(__file__), "child.py")
 _TIME_IS_UP = signal.SIGRTMAX  # makes a step print its stack and die; packages have uses of their own for SIGALRM
 _SECONDS_TO_DIE = 1
+_LEAST_SPACE = 1 << 16
 _SWITCHES = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # they take 150 MB and five seconds
@@ -105,15 +106,23 @@ def run_exercises(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool
             late = _keep_time(child, records, stack.settings.trial_seconds)
             status = child.status
         records.read_new()
+        last_records = {event["stem"]: event for event in records.events}
+        _require_space(scratch)
         real_names = {} if stack.read_only else {used[name]: path for name, path in caches.items()}
         results = {
             stem: _result(record, stem in late, f"{scratch}/{stem}.out", real_names, stack.environment)
-            for stem, record in {event["stem"]: event for event in records.events}.items()
+            for stem, record in last_records.items()
         }
     torch = results.get("torch", Result())
     if stack.places.get("torch") and torch.status == "unchecked" and status:
         torch = replace(torch, status="failed", death=death_of(status))
     return _collect(exercises, torch, results)
+
+
+def _require_space(scratch: str) -> None:
+    """Raises OSError if the directory is full, in which case a step may have failed, or lost its record, for that."""
+    with suppress(FileNotFoundError), open(f"{scratch}/space", "wb") as file:  # a package may empty its TMPDIR
+        file.write(os.urandom(_LEAST_SPACE))
 
 
 def _keep_time(child: Child, records: Records, seconds_between_steps: float) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ...binary.loader.files import Files
 from ...findings.fault import Fault, not_checked
 from ...findings.versions import is_in_range
+from ...host.files import is_for_lack_of_space
 from ...host.python.distributions import Distributions
 from ...host.python.packages import Packages
 from .causes import causes_of_failure
@@ -26,7 +27,7 @@ class Verification(NamedTuple):
     run: Run
     rows: list[dict[str, Any]]  # one for each exercise and device, as in the JSON report
     failures: list[Failure]
-    skipped: list[Fault]
+    skipped: list[Fault]  # or unchecked, if none could run
     unimportable: list[str]  # the packages whose import failed
 
     @property
@@ -36,7 +37,13 @@ class Verification(NamedTuple):
 
 def verify_stack(stack: Stack, exercises: Sequence[Exercise], on_loopback: bool = True) -> Verification:
     outdated = list(_for_other_releases(stack, exercises))
-    run = run_exercises(stack, [exercise for exercise in exercises if exercise not in outdated], on_loopback)
+    try:
+        run = run_exercises(stack, [exercise for exercise in exercises if exercise not in outdated], on_loopback)
+    except OSError as error:
+        if not is_for_lack_of_space(error):
+            raise
+        unchecked = not_checked("no_space", "the exercises", said=error.strerror)
+        return Verification(Run(Result(), Result(), []), [], [], [unchecked], [])
     done = Verification(run, [], [], [], ["torch"] if run.torch.status == "failed" else [])
     written_for = [
         (exercise, CPU, Result("skipped", said=f"it is for releases {exercise.versions}")) for exercise in outdated

@@ -30,11 +30,12 @@ def render_site(report: Report, colour: bool = False) -> str:
 
 
 def _against_partitions(report: Report) -> str:
-    """Returns a table of the modules that were exercised, or whose status depends on the partition."""
+    """Returns a table of the modules that were exercised, or that fail in only some of the partitions."""
     rows = [["module", *report.extra["partitions"]]]
     for module in report.extra["modules"]:
-        if module.get("exercises") or len(set(module["partitions"].values())) > 1:
-            rows.append([module["name"], *module["partitions"].values()])
+        statuses = [module["partitions"].get(name, "-") for name in report.extra["partitions"]]
+        if module.get("exercises") or (len(set(statuses)) > 1 and not {"ok", "-"}.issuperset(statuses)):
+            rows.append([module["name"], *statuses])
     widths = [max(map(len, column)) for column in zip(*rows)]
     return "\n".join(plain("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)
 

@@ -10,29 +10,47 @@ local function end_without_freeing()
    debug.getregistry().torchhooks = setmetatable({}, { __gc = leave })
 end
 
+-- Before Lmod says that a module is missing, it starts a spider over the whole tree, only to choose its words. For a
+-- dependency that is left out, as it is with LMOD_EXPERT. The words for the requested modules tell which are hidden.
+local function spare_the_spider(names)
+   local plain_capture = capture
+   capture = function(command, ...)
+      local is_needless = command:find("--spider_timeout", 1, true)
+      for _, name in ipairs(names) do
+         is_needless = is_needless and not command:find("'^" .. name:escape() .. "$'", 1, true)
+      end
+      if is_needless then
+         return "\nfalse\n"
+      end
+      return plain_capture(command, ...)
+   end
+end
+
+-- Each answer ends with how the fork ended, and then with a mark on both standard output and standard error.
 local function serve(load)
    local posix = plain_require("posix")
-   local output = os.getenv("TORCHHOOKS_LMOD_OUTPUT")
+   local mark = os.getenv("TORCHHOOKS_END_OF_ANSWER")
    posix.setenv("LUA_INIT", nil)
-   posix.setenv("TORCHHOOKS_LMOD_OUTPUT", nil)
+   posix.setenv("TORCHHOOKS_END_OF_ANSWER", nil)
    plain_require("MName"):new("load", "torchhooks-no-such-module/0"):sn()
    collectgarbage() -- otherwise each fork would collect, and so copy every page of the tree
    io.stdout:flush()
    for line in io.lines() do
-      local child = posix.fork()
+      local child = assert(posix.fork())
       if child == 0 then
-         io.open(output, "w"):close()
-         posix.dup2(posix.open(output, posix.O_WRONLY), 1)
          posix.dup2(posix.open("/dev/null", posix.O_RDONLY), 0)
          local names = {}
          for name in line:gmatch("[^\t]+") do
             names[#names + 1] = name
          end
          end_without_freeing()
+         spare_the_spider(names)
          return load((table.unpack or unpack)(names))
       end
       local _, how, status = posix.wait(child)
-      io.stdout:write(how, " ", status, "\n")
+      io.stderr:write("\n", mark, "\n")
+      io.stderr:flush()
+      io.stdout:write("\n", how, " ", status, "\n", mark, "\n")
       io.stdout:flush()
    end
    os.exit(0)

@@ -6,7 +6,7 @@ import ast
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..children import Child
 from ..python.source import parse
@@ -39,15 +39,22 @@ class ModuleTool(NamedTuple):
         command = environment.get("MODULES_CMD") or next(filter(os.path.isfile, older), "")
         return cls(command, is_lmod=False) if command else None
 
+    def start(self, words: Sequence[str], environment: Mapping[str, str], **options: Any) -> Child:
+        return Child([self.command, "python", *words], environment, **options)
+
     def ask(self, words: Sequence[str], environment: Mapping[str, str], seconds: float) -> Answer:
-        status, output, errors = Child([self.command, "python", *words], environment).finish(seconds)
-        if status is None:
-            return Answer({}, is_refusal=True, timed_out=True)
-        answer = parse_answer(output, errors[:_LONGEST_COMPLAINT])
-        return Answer(answer.changes, redacted(answer.complaint, environment), answer.is_refusal or status != 0)
+        return answer_of(self.start(words, environment).finish(seconds), environment)
 
 
-def parse_answer(output: bytes, errors: bytes = b"") -> Answer:
+def answer_of(finished: tuple[int | None, bytes, bytes], environment: Mapping[str, str]) -> Answer:
+    status, output, errors = finished
+    if status is None:
+        return Answer({}, is_refusal=True, timed_out=True)
+    answer = _parse_answer(output, errors[:_LONGEST_COMPLAINT])
+    return Answer(answer.changes, redacted(answer.complaint, environment), answer.is_refusal or status != 0)
+
+
+def _parse_answer(output: bytes, errors: bytes) -> Answer:
     """Parses line by line, since a module file may print anything. Environment Modules exits with 0 when it refuses."""
     changes: dict[str, str | None] = {}
     is_refusal = False
@@ -55,7 +62,8 @@ def parse_answer(output: bytes, errors: bytes = b"") -> Answer:
         is_refusal |= line.startswith(b"_mlstatus = False")
         if b"os.environ" not in line:
             continue
-        for statement in parse(line.decode(errors="replace")).body:
+        # A byte of a path that is not UTF-8 becomes the escape for what os.fsdecode makes of it.
+        for statement in parse(os.fsdecode(line).encode(errors="backslashreplace")).body:
             if isinstance(statement, (ast.Assign, ast.Delete)) and isinstance(statement.targets[0], ast.Subscript):
                 with suppress(ValueError):
                     value = str(ast.literal_eval(statement.value)) if isinstance(statement, ast.Assign) else None

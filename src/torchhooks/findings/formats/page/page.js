@@ -1,33 +1,41 @@
 "use strict";
 const ROWS_AT_A_TIME = 200;
 const byId = (id) => document.getElementById(id);
+const all = (selector) => [...document.querySelectorAll(selector)];
 const filters = ["search", "status", "cause", "gpu"].map(byId).filter(Boolean);
 const findings = new Map(
-  [...document.querySelectorAll("[data-name]")].map((element) => [
+  all("[data-name]").map((element) => [
     element.dataset.name,
-    { element, text: `${element.querySelector("summary").textContent} ${element.dataset.words}`.toLowerCase() },
+    { element, links: element.dataset.links.split(" "), text: element.dataset.words.toLowerCase() },
   ]),
 );
-const rows = [...document.querySelectorAll("tbody tr")].map((element) => ({
+const rows = all("tbody tr").map((element) => ({
   element,
   name: element.querySelector("th").textContent.toLowerCase(),
+  statuses: element.dataset.statuses.split(" "),
   causes: element.dataset.causes.split(" ").filter(Boolean),
   lacks: [...element.querySelectorAll("[data-lacks]")].map((cell) => cell.dataset.lacks),
-  text: element.textContent.toLowerCase(),
 }));
+const STATUSES = ["ok", "broken", "unloadable", "unchecked", "skipped", "warning"];
 let most = ROWS_AT_A_TIME;
+
+// A status is a whole word, so that "ok" finds neither "broken" nor "tokenizers".
+function searchFor(word) {
+  if (STATUSES.includes(word)) return (row) => row.statuses.includes(word) || row.name.split("/")[0] === word;
+  const holders = new Set([...findings.keys()].filter((name) => findings.get(name).text.includes(word)));
+  return (row) => row.name.includes(word) || row.element.dataset.builtFor.includes(word) || row.causes.some((name) => holders.has(name));
+}
 
 function show() {
   const query = byId("search").value.toLowerCase().trim();
-  const words = query.split(/\s+/).filter(Boolean);
+  const searches = query.split(/\s+/).filter(Boolean).map(searchFor);
   const [status, cause, gpu] = ["status", "cause", "gpu"].map((id) => byId(id)?.value);
-  const holders = words.map((word) => new Set([...findings.keys()].filter((name) => findings.get(name).text.includes(word))));
   const fitting = rows.filter(
     (row) =>
-      (!status || row.element.dataset.status === status) &&
+      (!status || row.statuses.includes(status)) &&
       (!cause || row.causes.includes(cause)) &&
       (!gpu || row.lacks.includes(gpu)) &&
-      words.every((word, index) => row.text.includes(word) || row.causes.some((name) => holders[index].has(name))),
+      searches.every((fits) => fits(row)),
   );
   // The module itself comes before those that only mention it.
   const rank = (row) => (!query ? 0 : row.name === query ? 0 : row.name.startsWith(`${query}/`) ? 1 : 2);
@@ -37,37 +45,55 @@ function show() {
   document.querySelector("tbody").prepend(...shown.map((row) => row.element));
 
   const involved = new Set(fitting.flatMap((row) => row.causes));
-  const isFiltered = filters.some((each) => each.value);
+  const isFiltered = filters.some((filter) => filter.value);
   for (const [name, { element }] of findings) {
-    element.hidden = cause ? name !== cause : isFiltered && !involved.has(name);
+    const isOld = status === "new" && !element.querySelector(".new");
+    element.hidden = cause ? name !== cause : isOld || (isFiltered && !involved.has(name));
     if (name === cause) element.open = true;
   }
   byId("shown").textContent = `${fitting.length} of ${rows.length} modules match`;
   byId("left").textContent = `The table stops here, after ${shown.length} of ${fitting.length}.`;
   byId("cut").hidden = fitting.length <= most;
+  showCommands(cause);
   markWhatScrolls();
 }
 
+const shownCommands = () => document.querySelector(".commands:not([hidden]) pre");
+
+function showCommands(cause) {
+  if (!byId("copy")) return;
+  for (const box of all(".commands")) box.hidden = box.dataset.for !== cause;
+  byId("copy").hidden = !shownCommands();
+  byId("copy").textContent = "Copy";
+}
+
 function markWhatScrolls() {
-  for (const box of document.querySelectorAll(".wide")) {
-    box.previousElementSibling.hidden = box.scrollWidth <= box.clientWidth;
-  }
+  for (const box of all(".wide")) box.previousElementSibling.hidden = box.scrollWidth <= box.clientWidth;
 }
 
 function readAddress() {
   const wanted = new URLSearchParams(location.hash.slice(1));
+  // A cause has a name for each code that it shows as, since the leading one can change.
+  const known = [...findings.keys()].find((name) => findings.get(name).links.includes(wanted.get("cause")));
+  if (known && !findings.has(wanted.get("cause"))) wanted.set("cause", known);
   for (const filter of filters) filter.value = wanted.get(filter.id) ?? "";
+  const absent = ["cause", "status", "gpu"].filter((id) => wanted.get(id) && wanted.get(id) !== byId(id)?.value);
+  for (const id of absent) if (byId(id)) byId(id).value = "";
+  const names = absent.map((id) => `${id === "gpu" ? "GPU" : id} ${wanted.get(id)}`).join(", and no ");
+  byId("stale").textContent = `This report has no ${names}, so the page is not filtered by that as the link asks.`;
+  byId("stale").hidden = !absent.length;
   most = ROWS_AT_A_TIME;
   show();
 }
 
 function writeAddress(event) {
-  const hash = `#${new URLSearchParams(filters.filter((each) => each.value).map((each) => [each.id, each.value]))}`;
+  const hash = `#${new URLSearchParams(filters.filter((filter) => filter.value).map((filter) => [filter.id, filter.value]))}`;
+  // The search also reports a change as it loses the focus. Moving the rows then would lose the click that took it.
+  if (hash === (location.hash || "#")) return;
   // One search is one step of the history, however many letters it has.
   const isTyping = event.target === byId("search");
-  if (hash !== (location.hash || "#")) history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", hash);
-  most = ROWS_AT_A_TIME;
-  show();
+  history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", hash);
+  readAddress();
 }
 
 byId("filters").addEventListener("input", writeAddress);
@@ -75,11 +101,13 @@ byId("filters").addEventListener("change", writeAddress);
 byId("filters").addEventListener("reset", (event) => setTimeout(() => writeAddress(event)));
 byId("filters").addEventListener("submit", (event) => event.preventDefault());
 byId("more").addEventListener("click", () => {
+  const firstAdded = most;
   most += 5 * ROWS_AT_A_TIME;
   show();
+  document.querySelector("tbody").rows[firstAdded].focus();
 });
 byId("copy")?.addEventListener("click", () => {
-  getSelection().selectAllChildren(byId("commands"));
+  getSelection().selectAllChildren(shownCommands());
   // The clipboard API is not there for a page that is served without TLS.
   byId("copy").textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl-C";
 });
@@ -91,7 +119,8 @@ document.addEventListener("click", (event) => {
     history.pushState({}, "", link.getAttribute("href"));
     readAddress();
   }
-  const target = link.classList.contains("open") ? findings.get(byId("cause").value).element : byId("modules");
+  const card = link.classList.contains("open") && findings.get(byId("cause").value).element;
+  const target = card ? card.querySelector("summary") : byId("modules");
   target.scrollIntoView();
   target.focus({ preventScroll: true });
 });
@@ -100,6 +129,16 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     byId("search").focus();
   }
+});
+addEventListener("beforeprint", () => {
+  const [folded, before] = [all("details:not([open])"), most];
+  const unfold = (isOpen, limit) => {
+    for (const details of folded) details.open = isOpen;
+    most = limit;
+    show();
+  };
+  unfold(true, Infinity);
+  addEventListener("afterprint", () => unfold(false, before), { once: true });
 });
 document.addEventListener("toggle", markWhatScrolls, true);
 addEventListener("resize", markWhatScrolls);
