@@ -99,10 +99,12 @@ class SpackSite:
 
     def _externals(self, standins):
         tools = provision.plain_python()
+        # Spack looks for pip in the layout of the external Python, and Debian's own has local/lib/*/dist-packages.
+        call(sys.executable, "-m", "venv", "--without-pip", self.home / "python")
         found = {
             "cmake": (version_of("/usr/bin/cmake", "--version"), "/usr"),
             "gmake": (version_of("make", "--version"), "/usr"),
-            "python": (platform.python_version(), sys.base_prefix),
+            "python": (platform.python_version(), self.home / "python"),
             **{f"mini-{name.lower()}": ("1.0", standins / name) for name in ("RE2", "Abseil", "gloo")},
         }
         for name in ("pip", "wheel", "setuptools"):
