@@ -1,10 +1,11 @@
 """A site's waiver for one package and a range of versions."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 
-from lab import audit, distribution, uses, verdicts, write
+from lab import audit, cli, distribution, uses, verdicts, write
 from torchhooks import UsageError
 from torchhooks.settings.layers import Settings
 from torchhooks.spack.recipe import recipe_settings
@@ -70,3 +71,18 @@ def test_a_spack_recipes_waivers_add_up():
     names = ("torchhooks_waive", "torchhooks_waive_1a", "torchhooks_waive_gloo")
     package = SimpleNamespace(name="p", **{name: [{"code": "cuda-stub", "reason": name}] for name in names})
     assert tuple(each.reason for each in recipe_settings(Settings(), package).waivers) == names
+
+
+def test_a_stored_waiver_holds_for_the_doctor_while_the_import_works(lab, venv):
+    def doctor():
+        result = cli("doctor", "p", "--python", venv.python, "--format", "json", cwd=lab.home)
+        return [(found["severity"], found.get("reason")) for found in json.loads(result.stdout)["findings"]]
+
+    venv.module("p/m", uses("ncclSend"))
+    venv.package("p", "try:\n    from . import m\nexcept ImportError:\n    pass")
+    assert doctor() == [("warning", None)]
+    stored = venv.audit(settings='[[waive]]\ncode = "underlinked"\nreason = "the host has it"')
+    write(venv.prefix / "easybuild/torchhooks-report.json", stored.to_json())
+    assert doctor() == [("waived", "the host has it")]
+    venv.package("p", "from . import m")
+    assert doctor() == [("error", None)]
