@@ -198,6 +198,21 @@ def test_status_asks_spack(lab, site):
 
 
 @needs_spack
+def test_a_spack_that_cannot_load_the_hooks_says_so(lab):
+    def spack(*arguments, **variables):
+        private = {"SPACK_USER_CONFIG_PATH": lab.home / "config", "SPACK_USER_CACHE_PATH": lab.home / "cache"}
+        result = run("spack", *arguments, **private, **variables)
+        assert result.returncode == 0, result.stderr
+        return result.stderr.count("has not loaded torchhooks")
+
+    other = {"SPACK_PYTHON": provision.plain_python() / "bin/python"}
+    (lab.home / "config").mkdir()
+    spack("config", "--scope", "user", "add", "-f", cli("path", "spack-warning").stdout.strip())
+    assert spack("install", "--help", **ON, **other) == 1
+    assert spack("install", "--help", **ON) == spack("install", "--help", **other) == 0
+
+
+@needs_spack
 def test_an_external_is_checked_against_what_it_declares(lab, site):
     torch = write(lab.home / "wheel/lib/python3/site-packages/torch/__init__.py", "").parent
     write(torch / "version.py", "__version__ = '2.6.0+cpu'\ncuda = None\n")

@@ -8,6 +8,7 @@ PLACES = {
     "patches": "patches",
     "spack-repo": "spack_files/spack_repo/torchhooks",
     "spack-extension": "spack_files/spack-torchhooks",
+    "spack-warning": "spack_files/warning.yaml",
     "report-schema": "findings/report.schema.json",
 }
 
