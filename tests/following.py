@@ -67,5 +67,11 @@ def spack_methods(*fixes):
     return [line for method, body in bodies.items() for line in (f"def {method}(self, env):", *body)]
 
 
+def settings_from(fix):
+    """The text of a settings file that holds what the fix adds."""
+    keys = re.search(r"add \[\[package]] with (.*?) to the settings", fix)[1]
+    return "[[package]]\n" + re.sub(r", (?=\w+ = )", "\n", keys)
+
+
 def module_source(folder, name, code, suffix="c"):
     return write(folder / f"{name}.{suffix}", MODULE_SOURCE.format(name=name, code=code))

@@ -169,7 +169,7 @@ def test_a_function_named_like_one_of_glibcs_is_no_linkage_fault(lab):
 def test_each_remedy_is_worded_from_its_own_fields(kind):
     wordings = table("remedies")[kind_of(kind._make(kind._fields))]
     assert set(fields_of(wordings["shell"])) <= set(kind._fields)
-    pasted = ("how", "code", "standard", "absent")
+    pasted = ("how", "code", "standard", "absent", "in_settings", "without_recipe")
     assert {name for each in wordings.values() for name in fields_of(each)} <= {*kind._fields, *pasted}
 
 
@@ -199,3 +199,4 @@ def test_a_link_fix_adds_only_the_dependency_that_the_recipe_lacks(holder, added
     fault = underlinked("/store/own/m.so", [], None, [f"/store/{holder}/lib/libzip.so"], {})
     (finding,) = judge([fault], Policy(recipe=recipe), "spack").findings
     assert f'depends_on("{added}")' in finding.fix if added else "depends_on" not in finding.fix
+    assert ("in the spec" in finding.fix) == (not added)

@@ -61,7 +61,8 @@ def test_a_cmake_package_and_the_audit_command(lab, site):
     assert (report["checked"], report["findings"]) == (1, []) and "re2::re2" in report["changes"][0]
 
     broken = site.spack("torchhooks", "audit", "plain")
-    assert broken.returncode == 1 and "link with -labsl_strings: add `env" in broken.stdout, broken.output
+    fix = "link with -labsl_strings: add `ldlibs=-labsl_strings` to plain in the spec, or add `env"
+    assert broken.returncode == 1 and fix in broken.stdout, broken.output
     assert site.spack("env", "create", "-d", lab.home / "env", "--without-view").returncode == 0
     assert site.spack("-e", lab.home / "env", "install", "--add", "cured").returncode == 0
     healthy = site.spack("-e", lab.home / "env", "torchhooks", "audit", "--format", "json")

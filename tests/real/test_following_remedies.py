@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -11,7 +12,7 @@ import pytest
 
 import provision
 from easybuild_site import HOOKS, RELEASES, assert_built, assert_stopped, easyconfig, make_site, saved_report
-from following import change, depend_on, module_source, paste, printed, spack_methods, the_fix
+from following import change, depend_on, module_source, paste, printed, settings_from, spack_methods, the_fix
 from lab import cli_json, defines, distribution, run, uses, write
 from spack_site import SpackSite
 
@@ -126,6 +127,27 @@ def test_fixes_that_assign_one_parameter_come_joined(lab, site):
     assert len({line for line in recipe.read_text().splitlines() if line.startswith("preconfigopts = ")}) == 1
     assert_built(site.eb(recipe, HOOKS))
     assert site.python("p", IMPORT_ALL).returncode == 0
+
+
+def test_the_cxx_standard_in_the_sites_settings(lab, site):
+    header = """#if __cplusplus >= 201703L
+    #include <string_view>
+    namespace absl { using string_view = std::string_view; }
+    #else
+    namespace absl { class string_view {}; }
+    #endif
+    namespace absl { int hash(string_view); }
+    """
+    defined = header + "int absl::hash(string_view) { return 0; }"
+    add_library(site, lab, "absl_hash", "1", defined, cxx=True)
+    folder = module_source(lab.home / "p", "m", header + "int n = absl::hash({});", "cpp").parent
+    cmake_project(folder, "set(CMAKE_CXX_STANDARD 14)\nmodule(m m.cpp -Wl,--no-as-needed absl_hash)")
+    source = cmake_source(site, "p", folder)
+    recipe = easyconfig(site, "CMakeMake", "p", dependencies=[*BASE, ("absl_hash", "1")], **source)
+    fix = the_fix(site.eb(recipe, HOOKS).stdout, "-std=c++17")
+    assert fix.index("the settings") < fix.index("the easyconfig")
+    assert_built(site.eb(recipe, HOOKS, TORCHHOOKS_CONFIG=write(lab.home / "site.toml", settings_from(fix))))
+    assert site.python("p", "import m").returncode == 0
 
 
 def python_source(site, lab, name, code, suffix="c", options=""):
@@ -309,7 +331,12 @@ def test_the_gpus_and_the_toolkit(lab, site):
     recipe = copying(
         site, folder, dependencies=[*BASE, ("CUDA", "13.0.0")], local_torchhooks={"checks": {"cpu-only-build": False}}
     )
-    paste(recipe, the_fix(site.eb(recipe, HOOKS).stdout, "--cuda-compute-capabilities"))
+    fix = the_fix(site.eb(recipe, HOOKS).stdout, "--cuda-compute-capabilities")
+    settings = write(lab.home / "site.toml", settings_from(fix))
+    assert_built(site.eb(recipe, HOOKS, "--rebuild", TORCHHOOKS_CONFIG=settings))
+    assert record.read_text() == "8.0;9.0+PTX\n"
+    record.unlink()
+    paste(recipe, fix)
     assert_built(site.eb(recipe, HOOKS, "--rebuild"))
     assert record.read_text() == "8.0;9.0+PTX\n"
     options = (HOOKS, "--rebuild", "--cuda-compute-capabilities=7.0")
@@ -350,6 +377,15 @@ def test_flags_and_variables_under_spack(lab, spack):
     assert "add depends_on" not in the_fix(output, "-lzip") + the_fix(output, "-lpack")
     methods = spack_methods(*(the_fix(output, words) for words in FAULTY_FIXES))
     assert str(spack.home) not in "".join(methods)
+    # First with the flags in the spec, and only the rest in the recipe.
+    fixes = [the_fix(output, words) for words in FAULTY_FIXES]
+    in_spec = {fix: re.match(r"[^`]*add `([^`]*)` to flags in the spec", fix) for fix in fixes}
+    rest = spack_methods(*(fix for fix in fixes if not in_spec[fix]))
+    flags = [word for found in filter(None, in_spec.values()) for word in shlex.split(found[1])]
+    spack.add_package("flags", "TorchHooksMixin, CMakePackage", source, *body, *rest)
+    assert len(flags) == 5 and spack.spack("install", "flags", *flags).returncode == 0
+    assert json.loads((spack.prefix("flags") / ".spack/torchhooks-report.json").read_text())["findings"] == []
+    assert spack.spack("uninstall", "-y", "flags").returncode == 0
     spack.add_package("flags", "TorchHooksMixin, CMakePackage", source, *body, *methods)
     assert installed(spack, "flags")["findings"] == []
     script = f'{spack.spack("load", "--sh", "flags").stdout}\ncd "$0" && "$1" -c "$2"'

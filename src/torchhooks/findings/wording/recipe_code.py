@@ -1,6 +1,7 @@
 """The code that a fix offers for a recipe: one assignment, which keeps what the recipe and other fixes have."""
 
 import glob
+import json
 import os
 import re
 import shlex
@@ -23,6 +24,7 @@ from ..remedy import (
     Remedy,
     SetAmdGpus,
     SetBuildVariable,
+    SetGpus,
     SetVariable,
 )
 from .templates import fill
@@ -75,15 +77,27 @@ def pasted_fields(
         if remedy.archives:
             flags = ["-Wl,--no-as-needed,--whole-archive", *flags[1:], "-Wl,--no-whole-archive"]
         how = writer.add_flags(["LDFLAGS"], flags) if remedy.libraries else ""
-        return {"how": how, "absent": _package_to_add(remedy, faults, recipe, tool)}
+        absent = _package_to_add(remedy, faults, recipe, tool)
+        # Spack puts ldlibs after the objects. A spec cannot add a dependency.
+        in_spec = "" if absent else _in_the_spec(part, ["ldlibs"], [f"-l{name}" for name in remedy.libraries])
+        return {"how": how, "absent": absent, "without_recipe": in_spec}
     if isinstance(remedy, LinkWith):
-        return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag])}
+        in_spec = _in_the_spec(part, ["ldflags"], [remedy.flag])
+        return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag]), "without_recipe": in_spec}
     if isinstance(remedy, AddRunPath):
         return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
     if isinstance(remedy, Recompile):  # setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS
         standard = remedy.flag.partition("-std=c++")[2]
         setting = easyconfig.entry("local_torchhooks", "cxx_standard", standard) if standard else ""
-        return {"how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]), "standard": standard, "code": setting}
+        return {
+            "how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]),
+            "standard": standard,
+            "code": setting,
+            "in_settings": _in_the_settings(part, "cxx_standard", int(standard)) if standard else "",
+            "without_recipe": _in_the_spec(part, ["cflags", "cxxflags"], [remedy.flag]),
+        }
+    if isinstance(remedy, SetGpus):
+        return {"in_settings": _in_the_settings(part, "cuda_cc", ",".join(remedy.capabilities))}
     if isinstance(remedy, SetAmdGpus):
         return {"code": easyconfig.entry("local_torchhooks", "amdgpu", _literal(list(remedy.targets)))}
     if isinstance(remedy, SetBuildVariable):
@@ -97,6 +111,18 @@ def pasted_fields(
     if isinstance(remedy, PrependLibraryPath):
         return {"how": writer.prepend_library_path(remedy.folder)}
     return {"code": writer.extend_variable(remedy.name, remedy.value)} if isinstance(remedy, SetVariable) else {}
+
+
+def _in_the_settings(part: Part, key: str, value: object) -> str:
+    """Returns the words for one package's setting in the site's file, which leaves its recipe as it is."""
+    name = json.dumps(glob.escape(part.name), ensure_ascii=False)
+    return _words("in_settings", name=name, setting=key, value=json.dumps(value)) if part.name else ""
+
+
+def _in_the_spec(part: Part, kinds: Sequence[str], flags: Sequence[str]) -> str:
+    """Returns the words for Spack's compiler flags. A `require` is not offered, as it would replace those for `all`."""
+    words = " ".join(f"{kind}={shlex.quote(' '.join(flags))}" for kind in kinds)
+    return _words("without_recipe", flags=words, package=part.name) if part.name else ""
 
 
 def _package_to_add(link: Link, faults: Sequence[Fault], recipe: Recipe, tool: str) -> object:
