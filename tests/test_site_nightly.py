@@ -179,5 +179,6 @@ def test_a_prefix_that_is_not_utf_8(lab, site):
 
 
 def test_a_module_that_lmod_denies_is_skipped(site):
-    site.module("secret/1", text='LmodError("Access to secret/1 is denied")')  # the words of Lmod 8.7.50 and later
+    write(site.modules / ".modulerc.lua", 'if forbid then forbid{name="secret/1"} end')
+    site.module("secret/1", text='LmodError("Access to secret/1 is denied")')  # as Lmod 8.7.50 would, for an older one
     assert statuses(site.report()) == {"secret/1": "skipped"}

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import shlex
 import socket
 import subprocess
 import sys
@@ -122,8 +123,13 @@ def test_two_tasks_of_srun_give_one_report(lab, venv, slurm):
     ]
     report = json.loads(run("srun", "--ntasks=2", *command, **slurm).stdout)
     assert statuses_of(report) == {"even": "failed"} and [each["ranks"] for each in report["findings"]] == [[1]]
-    from_a_shell = run("srun", "--ntasks=2", *command, SLURM_PTY_PORT=1, **slurm)  # as salloc's shell leaves it
-    assert [each["ranks"] for each in json.loads(from_a_shell.stdout)["findings"]] == [[1]]
+    # What salloc runs for its shell at a site with use_interactive_step. `script` gives it a terminal.
+    tasks = shlex.join(map(str, ["srun", "--ntasks=2", *command, "--report", lab.home / "report.json"]))
+    shell = ["srun", "--interactive", "--preserve-env", "--pty", "sh", "-c", f'[ "$SLURM_PTY_PORT" ] && {tasks}']
+    job = shlex.join(["salloc", "--partition=short", "--ntasks=2", *shell])
+    said = run("script", "--quiet", "--command", job, "/dev/null", stdin="", **slurm).stdout
+    assert (lab.home / "report.json").exists(), said
+    assert [found["ranks"] for found in json.loads((lab.home / "report.json").read_text())["findings"]] == [[1]]
 
 
 def test_ranks_on_two_nodes_meet_though_the_first_has_no_torch_that_imports(lab, venv, slurm):

@@ -18,7 +18,7 @@ from ..host.progress import ProgressLine
 from ..settings.layers import Settings
 from .baseline import compared, fails, read_baseline
 from .cache import Cache, default_folder
-from .inspection import Inspection, not_audited, tasks_for
+from .inspection import Inspection, tasks_for, without_an_audit
 from .module import Module, Options, Progress
 from .removal import without
 from .report import Summary
@@ -112,10 +112,7 @@ def _inspections(
         for task, inspection in inspected(waiting, options, store, jobs):
             done[task.module.name] = inspection
             progress("auditing", len(done), len(tasks))
-    for module in modules:
-        if module.unchecked_because:
-            done[module.name] = not_audited(module.unchecked_because)
-    return {module.name: done.get(module.name, Inspection()) for module in modules}
+    return {module.name: done.get(module.name) or without_an_audit(module) for module in modules}
 
 
 def _rendered(report: Report, form: str) -> str:

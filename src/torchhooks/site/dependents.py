@@ -12,7 +12,7 @@ from ..findings.wording.phrases import plain
 from ..host.module_tools.directories import ModuleFolder, names_loaded_by
 from ..host.python.distributions import normal_name
 from ..settings.layers import Settings
-from .inspection import Inspection, inspect, tasks_for
+from .inspection import inspect, tasks_for, without_an_audit
 from .listing import Listing
 from .module import Module, Options
 from .report import Summary
@@ -37,7 +37,7 @@ def torch_modules_above(name: str, tree: str, environment: Mapping[str, str], se
 def warnings_about(modules: Sequence[Module], settings: Settings, tool: str) -> Iterator[str]:
     """Yields the selected modules' errors as warnings, and then the commands that rebuild what is broken."""
     options, parsed = Options(replace(settings, is_for_a_build=False)), ParseCache()
-    inspections = {module.name: Inspection() for module in modules}
+    inspections = {module.name: without_an_audit(module) for module in modules}
     inspections.update((task.module.name, inspect(task, options, parsed)) for task in tasks_for(modules))
     report = Summary(modules, inspections, options).report(tool)
     for finding in errors_in(report.findings):

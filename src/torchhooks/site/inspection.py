@@ -67,6 +67,11 @@ def not_audited(reason: str, said: str = "") -> Inspection:
     return Inspection([not_checked("site", reason, said=said)])
 
 
+def without_an_audit(module: Module) -> Inspection:
+    """Returns the inspection of a module that has no files to audit, or whose files are not known."""
+    return not_audited(module.unchecked_because) if module.unchecked_because else Inspection()
+
+
 def inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspection:
     try:
         with failed_reads() as unread:
