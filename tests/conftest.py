@@ -18,7 +18,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _no_site_settings(monkeypatch):
+def _no_site_settings(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))  # no test learns from another's builds
     for name in ("TORCHHOOKS_CONFIG", "TORCHHOOKS_MODE"):
         monkeypatch.delenv(name, raising=False)
 

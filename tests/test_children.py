@@ -19,7 +19,10 @@ OS_LAUNCHERS = ("system", "popen", "exec", "spawn", "posix_spawn")
 # None of these starts a Python to ask it something.
 OTHER_LAUNCHERS = {
     "binary/elf/mangling.py": "c++filt, from a layer below the runner",
-    "building/cuda/nvcc/sitecustomize.py": "it runs in the build's Python, which cannot import torchhooks",
+    **dict.fromkeys(
+        (f"building/python/{name}.py" for name in ("sitecustomize", "extensions", "suites")),
+        "it runs in the build's Python, which cannot import torchhooks",
+    ),
     "building/early_checks/links/linker.py": "the linker, as a part of the build's process group",
     "building/patches.py": "patch",
     "building/run/foreground.py": "the user's own command, which has no deadline",

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ..auditing.request import Request
+from ..errors import BuildStopped
 from ..findings.fault import Fault
 from ..findings.waivers import waive
 from ..gpu.left_out import GpusLeftOut
+from ..host import limits
 from ..settings.layers import Settings
+from .compiling.failures import failures_in
+from .compiling.fixes import Trial, trial_in, try_fixes
+from .compiling.memory import most_jobs
 from .description import Build
 from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
-from .patches import apply_patch
+from .patches import apply_patch, files_changed_by
 from .plan import TARGET_LISTS, Plan, plan_gpus, prepare
 from .reporter import Reporter
+from .resuming.kept import Kept
+from .resuming.restoring import restore_for_a_plain_build
+from .running_build import RunningBuild
 from .session import Session
 from .stages import Stage
 
@@ -49,9 +59,10 @@ class Compilation:
         self.cures = Cures()
         self.plan: Plan | None = None
         self.session: Session | None = None
+        self.trial: Trial | None = None  # of fixes for the command that failed
         self.left_out: list[str] = []  # the site's GPUs that this build does without on purpose
 
-    def start(self) -> None:
+    def start(self, kept: Kept | None) -> None:
         build, settings = self.build, self.settings
         if settings.mode == "off":
             return
@@ -63,7 +74,9 @@ class Compilation:
             self.reporter.note_changes(build.name, (f"would {change}" for change in plan.describe()))
         else:
             self._carry_out(plan)
-        self.session = Session(build, settings, plan.gpu)
+        build = replace(build, patched=[*build.patched, *files_changed_by(self.cures.patches)])
+        history = self.reporter.histories.of(build.name)
+        self.session = Session(build, settings, plan.gpu, history, kept if settings.changes_builds else None)
         self.variables.update(self.session.variables)
 
     def _judge(self, faults: Sequence[Fault]) -> None:
@@ -110,9 +123,32 @@ class Compilation:
         is_asked = bool(self.build.gpus) and (self.build.is_torch or depends_on_a_visible_gpu(self.build))
         return not is_asked
 
+    def before_building(self, commands: str) -> None:
+        """`commands` is the recipe's own text for configuring and building."""
+        if self.session and self.session.kept:
+            with self.reporter.own_work(Stage.COMPILE_FIRST):
+                restore_for_a_plain_build(self.session.running._replace(environment=dict(os.environ)), commands)
+
+    def _learn_from(self, running: RunningBuild, succeeded: bool) -> None:
+        histories, name = self.reporter.histories, self.build.name
+        if running.lines("killed"):
+            histories.update(name, most_jobs=most_jobs(running.folder), memory_then=limits.memory())
+        if succeeded:
+            return
+        tops = [*running.project_sources(), self.build.source or "/"]
+        sources = filter(None, (failure.command.source for failure in failures_in(running.folder)))
+        histories.update(
+            name, [min((path.removeprefix(f"{top}/") for top in tops), key=len).lstrip("/") for path in sources]
+        )
+        if not running.lines("stopped"):
+            try_fixes(running)
+            self.trial = trial_in(running.folder)
+
     def finish(self, succeeded: bool) -> None:
         session, self.session = self.session, None
         if session:
+            with suppress(BuildStopped), self.reporter.own_work(Stage.AFTER_BUILD if succeeded else Stage.FAILURE):
+                self._learn_from(session.running, succeeded)
             with self.reporter.own_work(Stage.AFTER_BUILD):
                 for stage, seconds in session.times():
                     self.reporter.stopwatch.add(stage, seconds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..gpu.interface import Gpu
 from ..gpu.sources import Survey
@@ -11,6 +12,19 @@ from ..host.python.distributions import normal_name
 from ..host.python.torch import Torch
 
 SYSTEM_PREFIXES = ("", "/", "/usr", "/usr/local")
+
+
+class Job(NamedTuple):
+    """Where one package will be built, and with how many jobs."""
+
+    name: str
+    build_folder: str
+    temporary_folder: str
+    prefix: str
+    jobs: int
+    has_tests: bool
+    environment: Mapping[str, str]
+    is_resumed: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,8 @@ class Build:
     has_toolchain: bool = True  # False in a forecast that cannot run the build's own compiler
     cmake: str | None = None  # set if the build does not use the cmake on PATH
     excuses_device_code: bool = False  # the recipe lists files that need not have code for every GPU
+    patched: Sequence[str] = ()  # the ends of the paths of the files that the recipe's patches change
+    has_tests: bool = False  # they will run in this build
 
     @property
     def is_torch(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib
 import os
 import pickle
 import sys
@@ -20,6 +21,13 @@ from .running_build import RunningBuild
 from .stages import Stage
 
 STOP, INTERRUPTED = 3, 130
+# At these stages the helper has work to do, and no check.
+_TASKS = {
+    Stage.COMPILE_FIRST: ".compiling.order.plan_next_round",
+    Stage.EXTENSIONS: ".compiling.with_setuptools.answer",
+    Stage.SUITES: ".resuming.suites.answer",
+    Stage.FAILURE: ".compiling.fixes.try_fixes",
+}
 
 
 def main(folder: str, stage: str, *arguments: str) -> int:
@@ -48,10 +56,16 @@ def _run(folder: str, stage: Stage, arguments: Sequence[str]) -> int:
     errors = errors_in(judge(faults, running.settings.policy, running.build.tool).findings)
     for finding in errors:
         print(f"torchhooks stops the build: {plain(finding.summary)}", file=sys.stderr)
+        with open(f"{folder}/stopped", "a") as stopped:
+            print(finding.code, file=stopped)
     return STOP if errors else 0
 
 
 def _check(running: RunningBuild, stage: Stage, arguments: Sequence[str]) -> list[Fault]:
+    if stage in _TASKS:
+        module, _, function = _TASKS[stage].rpartition(".")
+        getattr(importlib.import_module(module, __package__), function)(running, *arguments)
+        return []
     if stage is Stage.LINK_LINES:
         return _check_before_compiling(running)
     if stage is not Stage.CONFIGURE:
@@ -100,8 +114,7 @@ def _check_if_never_built(running: RunningBuild, project: Project, goals: Goals)
 
 def check_unbuilt(running: RunningBuild) -> list[Fault]:
     """Returns warnings about the link lines in build directories that were configured but never built."""
-    projects = map(read_project, glob.glob(f"{running.folder}/checked-*"))
-    return [fault for project in projects for fault in _check_if_never_built(running, project, Goals())]
+    return [fault for project in running.projects() for fault in _check_if_never_built(running, project, Goals())]
 
 
 def check_refused(running: RunningBuild) -> list[Fault]:

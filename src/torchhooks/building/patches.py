@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -66,6 +66,12 @@ def _is_needed(row: Mapping[str, Any], source: str | None) -> bool:
         return True
     unfixed = re.search(row["fault"]["pattern"], read_text(f"{source}/{row['fault']['file']}"), re.M)
     return bool(unfixed) and not os.path.exists(f"{source}/{row['unless_exists']}")
+
+
+def files_changed_by(patches: Iterable[str]) -> list[str]:
+    """Returns the ends of the paths that the patches name, since each patch has a level of its own."""
+    paths = (path for patch in patches for path in re.findall(r"(?m)^\+\+\+ (\S+)", read_text(patch, 1 << 26)))
+    return list(dict.fromkeys("/".join(path.split("/")[1:][-3:]) or path for path in paths))
 
 
 def apply_patch(patch: str, source: str) -> str | Fault:

@@ -41,4 +41,9 @@ def prepare(build: Build, settings: Settings) -> Plan:
         # The audit still needs to know the GPUs; everything else is left to the recipe.
         gpu = replace(gpu, variables={}, faults=[], cmake_cache={})
     patches = choose_patches(build, settings) if build.tool != "shell" else []
-    return Plan(gpu, gpu.variables, patches, run_checks(Stage.PLAN, settings, build))
+    return Plan(
+        gpu,
+        gpu.variables,
+        patches,
+        [*run_checks(Stage.PLAN, settings, build), *run_checks(Stage.NODE, settings, build, gpu)],
+    )

@@ -16,13 +16,14 @@ from ..findings.waivers import Ruling
 from ..findings.wording.phrases import plain
 from ..host.redaction import redacted
 from ..settings.layers import Settings
+from .history import Histories
 from .stages import Stage, Stopwatch
 
 
 class Reporter:
     def __init__(self, settings: Settings, tool: str, say: Callable[[str], None], colour: bool = False) -> None:
         self.settings, self.say, self.colour = settings, say, colour
-        self.stopwatch = Stopwatch()
+        self.stopwatch, self.histories = Stopwatch(), Histories()
         self._judge = Judge(tool)
         self._shown: set[Hashable] = set()
         self.extra: dict[str, object] = {"mode": settings.mode}  # further keys of the report

@@ -1,5 +1,7 @@
 """The temporary directory through which a running build gets the CMake injection and reports its faults."""
 
+from __future__ import annotations
+
 import glob
 import itertools
 import os
@@ -18,6 +20,7 @@ from ..findings.fault import Fault, not_checked
 from ..findings.judging import would_stop
 from ..findings.severity import Grade
 from ..gpu.sources import Survey
+from ..host import limits
 from ..host.files import read_stream, read_text
 from ..settings.layers import Settings
 from .cmake.injection import PLAIN_PATH, wrapper_in, write_injection
@@ -28,6 +31,8 @@ from .early_checks import run_checks
 from .early_checks.downloads import may_download
 from .gpu_plan import GpuPlan
 from .helper import STOP, check_configured, check_refused, check_unbuilt
+from .history import History
+from .resuming.kept import Kept
 from .running_build import RunningBuild
 from .stages import Stage
 
@@ -78,22 +83,25 @@ def _needed_the_injection(folder: str) -> bool:
 
 
 class Session:
-    def __init__(self, build: Build, settings: Settings, plan: GpuPlan) -> None:
-        self.build, self.settings = build, settings
+    def __init__(self, build: Build, settings: Settings, plan: GpuPlan, history: History, kept: Kept | None) -> None:
+        self.build, self.settings, self.history, self.kept = build, settings, history, kept
         self.folder = ""
         try:
             parent = tempfile.gettempdir()
             self.folder = tempfile.mkdtemp(prefix="torchhooks-", dir=parent if PLAIN_PATH.fullmatch(parent) else "/tmp")
             self.variables = write_injection(self.folder, build, settings, plan.cmake_cache)
             self.describe(build, plan)
-            if (plan.runs_nvcc and self.running.expected.gpus) or plan.pending or may_download(build):
-                self._watch_setup_py()
-            self._write_helper()
+            self._watch_python(plan)
+            self._watch_memory()
+            self._write_script("queue", "torchhooks.building.compiling.memory")
+            self._write_script("helper", "torchhooks.building.helper")
         except OSError as error:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise NoRoom(f"cannot write to the temporary directory (see TMPDIR): {error.strerror}") from error
-        self.wrapper = wrapper_in(self.folder)
         self._started = os.stat(f"{self.folder}/helper").st_mtime
+
+    def wrapper(self, tool: str) -> str:
+        return wrapper_in(self.folder, "ninja.in" if tool == "ninja" else tool)
 
     def describe(self, build: Build, plan: GpuPlan) -> None:
         """Writes the description of the build that the helper process reads."""
@@ -101,24 +109,42 @@ class Session:
         if plan.pending:
             open(f"{self.folder}/pending", "w").close()  # for sitecustomize.py
         expected = expectation(build, self.settings, plan)
-        self.running = RunningBuild(self.folder, build, self.settings, expected, build.environment)
+        self.running = RunningBuild(
+            self.folder, build, self.settings, expected, build.environment, self.history, self.kept
+        )
         brief = replace(build, environment=own_list, survey=Survey(build.device_sources))
         with open(f"{self.folder}/build.pickle", "wb") as file:
             pickle.dump(self.running._replace(build=brief, environment={}), file)
 
-    def _watch_setup_py(self) -> None:
-        folder, rest = f"{self.folder}/python", self.build.environment.get("PYTHONPATH")
+    def _watch_python(self, plan: GpuPlan) -> None:
+        """Puts our sitecustomize in front, if the build may run something that it watches."""
+        build = self.build
+        has_kernels = (plan.runs_nvcc and self.running.expected.gpus) or plan.pending or may_download(build)
+        compiles = self.settings.changes_builds and build.survey.mentions(r"ext_modules")
+        if not (has_kernels or compiles or (build.is_torch and self.kept)):
+            return
+        if has_kernels:
+            Path(self.folder, "kernels").touch()
+        folder, rest = f"{self.folder}/python", build.environment.get("PYTHONPATH")
         os.mkdir(folder)
-        shutil.copy(os.path.join(os.path.dirname(os.path.abspath(__file__)), "cuda/nvcc/sitecustomize.py"), folder)
+        for name, place in (("sitecustomize", folder), ("extensions", self.folder), ("suites", self.folder)):
+            shutil.copy(os.path.join(os.path.dirname(os.path.abspath(__file__)), f"python/{name}.py"), place)
         self.variables["PYTHONPATH"] = f"{folder}:{rest}" if rest else folder
 
-    def _write_helper(self) -> None:
+    def _watch_memory(self) -> None:
+        os.mkdir(f"{self.folder}/failed")
+        if self.settings.changes_builds and self.settings.check("resources"):
+            Path(self.folder, "may-retry").touch()
+            if self.history.most_jobs and limits.memory() <= self.history.memory_then:
+                Path(self.folder, "most-jobs").write_text(f"{self.history.most_jobs}\n")
+
+    def _write_script(self, name: str, module: str) -> None:
         home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         path = [home, *filter(os.path.isabs, sys.path)]
         program = (
             # Until main() can catch KeyboardInterrupt, let Ctrl-C end the process at once.
             "import signal, sys; handler = signal.signal(signal.SIGINT, signal.SIG_DFL); "
-            f"sys.path += {path!a}; from torchhooks.building.helper import main; "
+            f"sys.path += {path!a}; from {module} import main; "
             "signal.signal(signal.SIGINT, handler); sys.exit(main(*sys.argv[1:]))"
         )
         words = {
@@ -127,7 +153,7 @@ class Session:
             "program": program,
             "folder": self.folder,
         }
-        with open(f"{self.folder}/helper", "w", errors="surrogateescape") as script:
+        with open(f"{self.folder}/{name}", "w", errors="surrogateescape") as script:
             script.write(_HELPER.format(stop=STOP, **{key: shlex.quote(word) for key, word in words.items()}))
 
     def times(self) -> Iterator[tuple[Stage, float]]:
@@ -155,6 +181,8 @@ class Session:
                 with open(path, "rb") as file:
                     faults += pickle.load(file)
             faults += run_checks(Stage.AFTER_BUILD, self.settings, self.running)
+            if not succeeded:
+                faults += run_checks(Stage.FAILURE, self.settings, self.running)
             for task in self.running.lines("crashed"):
                 faults.append(Fault("internal-error", HelperCrashed(task), grade=Grade.SEEN))
             try:

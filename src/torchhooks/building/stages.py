@@ -12,17 +12,24 @@ class Stage(str, Enum):
     The names in brackets are the arguments of the stage's early checks; `running` is a RunningBuild.
     """
 
+    START = "start"  # a run or one of its builds is about to begin (jobs, histories)
     DEPENDENCIES = "dependencies"  # they are loaded, and nothing is built yet (request, uses_torch)
     PLAN = "plan"  # a source is unpacked and patched (build)
+    NODE = "node"  # the GPUs for which it builds are known (build, gpu_plan)
     CONFIGURE = "configure"  # CMake has configured a project (running, project)
     SETUP_PY = "setup-py"  # a setup.py is about to compile GPU kernels (running, the path of its recorded commands)
+    EXTENSIONS = "extensions"  # setuptools is about to build its extensions
     LINK_LINES = "link-lines"  # make or Ninja is about to compile its first object (running, project, goals)
+    COMPILE_FIRST = "compile-first"  # the risky sources are chosen
+    FIRST_OBJECTS = "first-objects"  # they have been compiled (running, *goals)
     GPU_COMPILER = "gpu-compiler"  # a script is about to start nvcc or hipcc (running, the path of that command)
     AFTER_LINK = "after-link"  # a shared library has been linked (running, output, *command)
+    BEFORE_TESTS = "before-tests"  # it is built, and its tests are about to run
+    SUITES = "suites"  # PyTorch's run_test.py has selected its suites
     AFTER_BUILD = "after-build"  # one source's commands have ended (running)
     INSTALL = "install"  # one extension has been installed
     AUDIT = "audit"  # everything has been installed
-    FAILURE = "failure"  # the build has failed, at any of the stages above
+    FAILURE = "failure"  # the build has failed, at any of the stages above (running)
 
 
 class Stopwatch:

@@ -10,10 +10,15 @@ from __future__ import annotations
 import io
 import json
 import os
+import resource
+import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
+from ..auditing.auditor import find_faults
 from ..auditing.reporting import audit_and_rule
 from ..auditing.request import Provenance, Request
 from ..binary.loader.files import Files
@@ -22,18 +27,29 @@ from ..diagnose.verify.installed import verify_installation
 from ..findings.fault import Fault, not_checked
 from ..findings.formats.text import tally
 from ..findings.severity import ERROR, Occasion
-from ..findings.waivers import Policy, Ruling
+from ..findings.waivers import Policy, Ruling, waive
 from ..findings.wording.phrases import count, plain
 from ..gpu import left_out
-from ..host.files import read_text
+from ..host.files import bytes_below, read_text
 from ..settings.layers import Settings
+from .before_tests import lay_out, where_it_lies
 from .compilation import Compilation, with_expectations
-from .description import Build
+from .compiling.fixes import is_about, with_trial
+from .description import Build, Job
 from .early_checks import run_checks
 from .early_checks.dependencies import imported_by
 from .reporter import Reporter, stop_for
+from .resuming.kept import Kept
 from .session import NoRoom
 from .stages import Stage
+
+SECONDS_FOR_SOURCES = 300  # that the start of a run may take to download, unpack and patch
+_BUILD_STOPPED = "make: *** [all] Error 1\n"
+
+
+def _peak_memory() -> int:
+    """Returns the bytes of the largest process that has run below this one."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
 
 
 class Supervisor(Reporter):
@@ -46,6 +62,25 @@ class Supervisor(Reporter):
         self._left_out: dict[str, list[str]] = {}
         self._exercises: list[dict[str, object]] = []
         self._prefix = "/"
+        self._compilations: list[Compilation] = []
+        self._job: Job | None = None
+        self._started, self._peak_before = time.monotonic(), _peak_memory()
+        self.kept: Kept | None = None  # set by an adapter whose builds can be resumed
+
+    def run_started(self, sources: Iterable[tuple[list[Fault], Settings]], jobs: Sequence[Job]) -> None:
+        """Judges what an adapter finds in the sources of a whole run, and stops only when all are named."""
+        errors = []
+        with self.own_work(Stage.START):
+            for faults, settings in sources:
+                errors += self.record(faults, settings)
+            if len(jobs) > 1:  # one build alone is checked at its own start
+                errors += self.record(run_checks(Stage.START, self.settings, jobs, self.histories))
+        stop_for(errors)
+
+    def job_started(self, describe: Callable[[], Job]) -> None:
+        with self.own_work(Stage.START):
+            self._job = describe()
+            self.judge(run_checks(Stage.START, self.settings, [self._job], self.histories))
 
     def dependencies_loaded(
         self, describe: Callable[[], Request | None], uses_torch: bool, check_declared: Callable[[], list[Fault]] = list
@@ -65,12 +100,36 @@ class Supervisor(Reporter):
         with self.own_work(Stage.PLAN):
             compilation = Compilation(self, describe(), settings)
             self._unaudited[compilation.key] = compilation
+            self._compilations.append(compilation)
             self.judge(imported_by(compilation.build, self._of_dependencies), settings)
             try:
-                compilation.start()
+                compilation.start(self.kept)
             except NoRoom as error:  # our own trouble must not keep a build from working
                 self.could_not_check("the build while it runs, nor cure its CMake projects", error)
         return compilation
+
+    def before_tests(
+        self, compilation: Compilation | None, installed: str, describe: Callable[[Sequence[str]], Request]
+    ) -> None:
+        """Audits what has been built, and stops for what is certain to fail. Warnings wait for the final audit.
+
+        `installed` is a prefix that has the package, or nothing if the files are still in the build directory.
+        """
+        if not (compilation and compilation.session and compilation.settings.check("audit")):
+            return
+        build = compilation.build
+        with self.own_work(Stage.BEFORE_TESTS), tempfile.TemporaryDirectory(dir=build.build_folders[0]) as scratch:
+            projects = [project.build for project in compilation.session.running.projects()]
+            if not (paths := [installed] if installed else lay_out(build.source, projects, scratch)):
+                return
+            request = where_it_lies(describe(paths), is_torchs_installation=bool(installed) and build.is_torch)
+            request = with_expectations(request, [compilation]) if installed else request
+            request = replace(
+                request, confirm=True, provenance=Provenance.COMPILED, left_out=lambda _: compilation.left_out
+            )
+            faults = [fault for fault in find_faults(request).faults if fault.is_failure]
+            rulings = waive(faults, request.settings.policy)[0]
+            self.judge([ruling.fault for ruling in rulings if not ruling.waiver], request.settings)
 
     def sources_built(self, succeeded: bool, only: Compilation | None = None) -> None:
         """Collects what was found inside the build, for one source or for all whose commands were still running."""
@@ -111,6 +170,19 @@ class Supervisor(Reporter):
         """Marks a finished installation as unchecked if it was never audited, so that it does not look clean."""
         if not (self._has_audited or self.report.unchecked):
             self.record([not_checked("switched_off", "the audit of the installation")])
+        if self._job and self.settings.check("resources"):
+            self._remember(self._job)
+
+    def _remember(self, job: Job) -> None:
+        facts: dict[str, Any] = {"install_bytes": bytes_below(job.prefix)}
+        if not job.is_resumed:
+            seconds = time.monotonic() - self._started
+            facts.update(
+                build_bytes=bytes_below(job.build_folder), seconds=seconds, jobs=job.jobs, had_tests=job.has_tests
+            )
+            if _peak_memory() > self._peak_before:  # otherwise it is that of an earlier build of this run
+                facts["peak_memory"] = _peak_memory()
+        self.histories.update(job.name, **facts)
 
     def record_failure(self, log: str | bytes) -> None:
         """Records why a command has just failed, from its log file or its output. No setting or waiver applies."""
@@ -119,13 +191,31 @@ class Supervisor(Reporter):
         try:
             stream = io.BytesIO(log) if isinstance(log, bytes) else open(log, "rb")  # noqa: SIM115
             with self.stopwatch.timing(Stage.FAILURE), stream:
-                faults, notes, _ = causes_in(stream, Scene(self.settings, os.environ, is_here=True))
+                faults, notes, _ = causes_in(stream, self._scene)
+                faults = self._with_tried_fix(faults)
         except Exception as error:  # the build tool's own error must still be shown
             self.could_not_check("the output of the failed command", error)
             return
-        self._show(self._judge.rule(faults, Policy(occasion=Occasion.BUILD, can_waive=False)))
+        recipe = next((last.settings.recipe for last in self._compilations[-1:]), self.settings.recipe)
+        self._show(self._judge.rule(faults, Policy(occasion=Occasion.BUILD, can_waive=False, recipe=recipe)))
         if faults and notes:
             self.say(plain(f"note: {'; '.join(notes)}"))
+
+    @property
+    def _scene(self) -> Scene:
+        return Scene(self.settings, os.environ, is_here=True)
+
+    def _with_tried_fix(self, faults: list[Fault]) -> list[Fault]:
+        """Adds what came of the fixes that were tried, unless the build went on after that command and failed later."""
+        trial = next((last.trial for last in self._compilations[-1:]), None)
+        if trial is None:
+            return faults
+        if not (faults and is_about(trial.said, faults[0])):
+            is_unknown = not faults or faults[0].code == "build-failure"
+            if not (is_unknown or any(is_about(said, faults[0]) for said in trial.others)):
+                return faults
+            faults = causes_in(io.BytesIO(os.fsencode(f"{trial.said}\n{_BUILD_STOPPED}")), self._scene).faults or faults
+        return [with_trial(fault, trial) for fault in faults]
 
     def keep_record(self, report: str, prefix: str) -> None:
         """Keeps the GPUs that an earlier report of this installation lists as left out."""

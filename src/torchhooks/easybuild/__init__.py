@@ -12,8 +12,9 @@ def chain_hooks(namespace: MutableMapping[str, Any]) -> None:
 
     If the file already has a hook of the same name, that hook runs first.
     """
-    from .hooks import HOOKS
+    from .hooks import HOOKS, SITES_SOURCE_HOOKS, SOURCE_HOOKS
 
+    SITES_SOURCE_HOOKS[:] = [name for name in SOURCE_HOOKS if namespace.get(name) not in (None, *HOOKS)]
     for ours in HOOKS:
         theirs = namespace.get(ours.__name__)
         namespace[ours.__name__] = _chained(theirs, ours) if callable(theirs) and theirs is not ours else ours

@@ -13,6 +13,7 @@ from easybuild.framework.easyconfig.easyconfig import ActiveMNS
 from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option
 
+from ..building.shell import assignments
 from .parameters import resolved
 from .recipe import roots
 
@@ -69,6 +70,16 @@ def future_environment(block: Any, modules: Sequence[str] | None = None) -> dict
         _load(block.cfg, block.modules_tool, modules, block.initial_environ)
         _apply_extra_variables(block)
         _apply_footer(block)
+        return dict(os.environ)
+
+
+def environment_of_tests(block: Any, cfg: Any) -> dict[str, str]:
+    """Returns the build's environment, with what the module will add and what `pretestopts` assigns."""
+    with _restoring(block.modules_tool):
+        _apply_extra_variables(block)
+        _apply_footer(block)
+        for name, value in assignments(resolved(cfg, cfg.get_ref("pretestopts") or "").lstrip("{")).items():
+            os.environ[name] = os.path.expandvars(value)
         return dict(os.environ)
 
 

@@ -35,7 +35,7 @@ def foresee(cfg: Any, graph: Graph, start: Mapping[str, str]) -> PackageForecast
     settings = layered(recipe_layers(cfg))
     if settings.mode == "off":
         return None
-    with _without_dry_run():
+    with without_dry_run():
         loaded = list(graph.loaded_for(cfg, with_build_dependencies=True))
         try:
             environment = _build_environment(cfg, graph, loaded, start)
@@ -62,7 +62,7 @@ def foresee(cfg: Any, graph: Graph, start: Mapping[str, str]) -> PackageForecast
 
 
 @contextmanager
-def _without_dry_run() -> Iterator[None]:
+def without_dry_run() -> Iterator[None]:
     """Turns dry-run mode off for the block, because in it EasyBuild only pretends to load modules and unpack files."""
     quiet = {"extended_dry_run": False, "trace": False, "silent": True}
     before, folder = {key: update_build_option(key, value) for key, value in quiet.items()}, os.getcwd()
@@ -108,10 +108,10 @@ def _foresee_source(
     if "PyTorch" in absent and not {"CUDA", "CUDAcore"} & recipe.dependencies(absent["PyTorch"]).keys():
         build = replace(build, wants_cuda=False, wants_rocm=recipe.has_rocm(source.cfg, environment))
     with tempfile.TemporaryDirectory(prefix="torchhooks-") as scratch:
-        folder, lacking = unpack(block, source, scratch)
+        folder, lacking, faults = unpack(block, source, scratch)
         # Until the build's own Python and torch are installed, do not ask the ones on this machine.
         build = recipe.with_source(build, folder, ask_python=absent.keys().isdisjoint(("Python", "PyTorch")))
-        return foresee_source(build, settings, lacking)
+        return foresee_source(build, settings, lacking, faults)
 
 
 def _foresee_dependencies(block: Any, graph: Graph, settings: Settings) -> Forecast:

@@ -14,6 +14,10 @@ from ..findings.judging import judge
 from .requirements import is_usable, what_is_lacking
 from .wrapping import as_easybuild_errors, site_settings
 
+# A site's own hooks of these names may change what is fetched or patched, so our trial of that proves less.
+SOURCE_HOOKS = ("pre_fetch_hook", "post_fetch_hook", "post_source_hook", "post_extract_hook", "pre_patch_hook")
+SITES_SOURCE_HOOKS: list[str] = []
+
 
 def start_hook(*_: Any, **__: Any) -> None:
     if status.QUESTION in os.environ:
@@ -22,6 +26,25 @@ def start_hook(*_: Any, **__: Any) -> None:
     with as_easybuild_errors():
         for finding in judge(what_is_lacking(), site_settings().policy, "easybuild").findings:
             print(f"== torchhooks: {render_finding(finding)}", flush=True)
+    if is_usable():
+        from .resuming import resume_command
+
+        resume_command("--rebuild")
+
+
+def pre_build_and_install_loop_hook(entries: list[Any], *_: Any, **__: Any) -> None:
+    if is_usable():
+        from .whole_run import start
+
+        with as_easybuild_errors():
+            start(entries)
+
+
+def post_build_and_install_loop_hook(results: list[Any], *_: Any, **__: Any) -> None:
+    if is_usable():
+        from .whole_run import end
+
+        end(results)
 
 
 def parse_hook(easyconfig: Any, *_: Any, **__: Any) -> None:
@@ -53,4 +76,12 @@ def pre_sanitycheck_hook(block: Any, *_: Any, **__: Any) -> None:
     _attach(block)
 
 
-HOOKS = (start_hook, parse_hook, pre_fetch_hook, pre_ready_hook, pre_sanitycheck_hook)
+HOOKS = (
+    start_hook,
+    parse_hook,
+    pre_build_and_install_loop_hook,
+    post_build_and_install_loop_hook,
+    pre_fetch_hook,
+    pre_ready_hook,
+    pre_sanitycheck_hook,
+)

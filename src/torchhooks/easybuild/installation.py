@@ -30,6 +30,7 @@ from .record import archive_patches, record_of
 from .reporting import add_to_test_report
 from .requests import request_for
 from .requirements import what_is_lacking
+from .resuming import Resumable
 from .source_steps import SourceSteps
 from .wrapping import as_easybuild_errors, site_settings, wrap
 
@@ -59,6 +60,7 @@ class SupervisedInstallation:
         self._active = self._diagnosed = self._installed = self._foreseen = False
         if self.settings.mode == "off":
             return
+        self.resumable = Resumable(block, self._say)
         wrap(block, "run_step", self._reporting_failure)
         wrap(block, "run_step", partial(package_gpus, block.cfg, self.settings))
         wrap(block, "prepare_step", self._prepare)
@@ -91,6 +93,7 @@ class SupervisedInstallation:
             if build_option("module_only") or self.block.cfg.get("module_only"):
                 self._go_on_with_the_installation()
             else:
+                self.supervisor.job_started(partial(recipe.job_of, self.block))
                 self.supervisor.dependencies_loaded(self._dependencies, uses_torch=not recipe.builds_torch(self.block))
 
     def _go_on_with_the_installation(self) -> None:
@@ -113,12 +116,17 @@ class SupervisedInstallation:
             self._say(ONLY_IN_THE_BUILD)
         self._foreseen = True
 
+    def _begin(self) -> None:
+        add_to_test_report(self.block.full_mod_name, self.supervisor)
+        self.resumable.begin()
+        self.supervisor.kept = self.resumable.kept if self.settings.changes_builds else None
+
     def _activate(self) -> None:
         block = self.block
         if self._active:  # an iterative build runs prepare_step once per iteration
             return
         self._active = True
-        add_to_test_report(block.full_mod_name, self.supervisor)
+        self._begin()
         self.supervisor.record(what_is_lacking())
         wrap(block, "init_ext_instances", self._extensions_created)
         if hasattr(block, "comp_instances"):
@@ -159,7 +167,7 @@ class SupervisedInstallation:
         if hasattr(extension, "torchhooks") or self.block.dry_run or self.settings.mode == "off":
             return
         self._active = True
-        add_to_test_report(self.block.full_mod_name, self.supervisor)
+        self._begin()
         layers = self.layers + extension_layers(self.block.cfg, extension.name)
         steps = extension.torchhooks = SourceSteps(extension, layers, self.supervisor)
         self.extensions.append(steps)
@@ -258,14 +266,15 @@ class SupervisedInstallation:
         try:
             yield
         except BaseException as error:  # EasyBuild 5's RunShellCmdError does not derive from Exception
-            is_failure = (
-                not isinstance(error, (KeyboardInterrupt, SystemExit)) and type(error).__name__ != "StopException"
-            )
             with suppress(BuildStopped):  # the build's own error must still be shown
                 self.supervisor.sources_built(succeeded=False)
-            if is_failure and not self._diagnosed and not self.block.dry_run and (self._active or self._in_scope({})):
+            is_new = not self._diagnosed and type(error).__name__ != "StopException"
+            if is_new and not self.block.dry_run and (self._active or self._in_scope({})):
                 self._diagnosed = True
-                self._diagnose()
+                if isinstance(error, (KeyboardInterrupt, SystemExit)):
+                    self.resumable.after_a_failure(was_told_to_end=True)
+                else:
+                    self._diagnose()
             raise
 
     def _diagnose(self) -> None:
@@ -274,6 +283,8 @@ class SupervisedInstallation:
         if supervisor.report.ok:
             self._say("the log shows no error that torchhooks knows; see EasyBuild's message below")
         self._save_in_prefix()
+        if command := self.resumable.after_a_failure(was_told_to_end=False):
+            supervisor.extra["resume"] = command
         beside_log = f"{os.path.splitext(log)[0]}.{REPORT_NAME}"
         if supervisor.save(beside_log):
             self._say(plain(f"the report is in {beside_log}"))

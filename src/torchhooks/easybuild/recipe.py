@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from easybuild.framework.easyconfig.templates import template_constant_dict
 from easybuild.tools.config import build_option
+from easybuild.tools.version import VERSION
 
 from ..building.cuda.plan import ARCH_LIST
-from ..building.description import Build
+from ..building.description import Build, Job
+from ..building.resuming.command import is_resumed
 from ..building.shell import assignments
 from ..gpu.sources import Survey, survey
 from ..host.python.distributions import normal_name
@@ -189,3 +192,23 @@ def stated_sources(block: Any) -> list[StatedSource]:
 
 def builds_torch(block: Any) -> bool:
     return any(normal_name(source.name) == "torch" for source in stated_sources(block))
+
+
+def has_tests(block: Any) -> bool:
+    is_skipped = build_option("skip_test_step") or "test" in raw(block.cfg, "skipsteps")
+    return bool(raw(block.cfg, "runtest")) and not is_skipped
+
+
+def job_of(block: Any) -> Job:
+    if not block.cfg.get_ref("parallel") if str(VERSION).startswith("4.") else not block.cfg.is_parallel_set:
+        block.set_parallel()
+    jobs = block.cfg["parallel"] if str(VERSION).startswith("4.") else block.cfg.parallel
+    folders = (block.builddir, tempfile.gettempdir(), block.installdir)
+    return Job(block.name, *folders, int(jobs or 1), has_tests(block), dict(os.environ), is_resumed())
+
+
+def build_commands(cfg: Any) -> str:
+    """Returns the recipe's own text for the commands that configure and build."""
+    return " ".join(
+        str(raw(cfg, key)) for key in ("preconfigopts", "configopts", "prebuildopts", "buildopts", "build_cmd")
+    )

@@ -14,6 +14,7 @@ _ESSENTIAL = dict.fromkeys(
     (
         "easybuild.tools.config:build_option",
         "easybuild.tools.config:log_path",
+        "easybuild.tools.filetools:det_lock_path",
         "easybuild.framework.easyconfig.easyconfig:ActiveMNS",
         "easybuild.framework.easyconfig.easyconfig:EasyConfig.get_ref",
     ),
@@ -24,6 +25,7 @@ _METHODS = {
     _BLOCK + "prepare_step": "the cures and every check",
     _BLOCK + "sanity_check_step": "the final audit",
     _BLOCK + "skip_step": "setting the permissions under --module-only",
+    _BLOCK + "make_builddir": "resuming",
     _BLOCK + "cleanup_step": "archiving the patches",
     "easybuild.tools.testing:create_test_report": "the section in the test report",
     _BLOCK + "load_fake_module": "the audits",

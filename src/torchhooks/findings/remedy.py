@@ -134,6 +134,30 @@ class AskSite(NamedTuple):
     installation: str
 
 
+class AddFlags(NamedTuple):
+    variables: tuple[str, ...]
+    flags: tuple[str, ...]
+
+
+class ReplaceFlag(NamedTuple):
+    old: str
+    new: str
+    variable: str = ""  # in which the build got it
+
+
+class EditBuildFiles(NamedTuple):
+    paths: tuple[str, ...]  # below the top of the source
+    old: str
+    new: str
+    top: str
+
+
+class Together(NamedTuple):
+    """Remedies that only help if all are made."""
+
+    parts: tuple[Any, ...]
+
+
 class Remedy(Protocol):
     """Any of the NamedTuples above."""
 
@@ -158,7 +182,9 @@ def as_data(remedy: Remedy) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, PackageName):
             return value.name
-        return list(value) if isinstance(value, tuple) else value
+        if isinstance(value, tuple):
+            return [item if isinstance(item, str) else kind_of(item) for item in value]
+        return value
 
     fields = {} if isinstance(remedy, Advice) else remedy._asdict()
     return {"kind": kind_of(remedy), **{name: plain(value) for name, value in fields.items() if value}}

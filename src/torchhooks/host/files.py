@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 
 
@@ -15,6 +15,15 @@ def is_within(path: str, folder: str) -> bool:
 def folders_above(path: str) -> list[str]:
     """Returns the parent directories of `path`, nearest first and without the root."""
     return [path[:end] for end in range(len(path) - 1, 0, -1) if path[end] == "/"]
+
+
+def bytes_below(top: str) -> int:
+    total = 0
+    for folder, _, names in os.walk(top):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(f"{folder}/{name}").st_size
+    return total
 
 
 def name_matches(name: str, glob: str) -> bool:

@@ -65,7 +65,12 @@ def _checks(name: str, value: Mapping[str, object]) -> object:
     """Checks the switches' names only now, because listing them means reading the tables."""
     codes = known_codes()
     early = [row["switch"] for row in table("early_checks")["checks"] if row.get("switch") not in (None, *codes)]
-    check_shape(value, dict.fromkeys([*early, "audit", "trial", "verify", "dependents", *codes], bool), name, _KEYS)
+    check_shape(
+        value,
+        dict.fromkeys([*early, "compile_first", "audit", "trial", "verify", "dependents", *codes], bool),
+        name,
+        _KEYS,
+    )
     return value
 
 

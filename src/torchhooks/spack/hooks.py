@@ -8,7 +8,7 @@ from .switch import warn
 
 
 @contextmanager
-def _never_breaking(spec: Any) -> Iterator[None]:
+def never_breaking(spec: Any) -> Iterator[None]:
     """Re-raises InstallError. Turns any other exception into a warning, so that our bugs never fail an install."""
     import spack.error
 
@@ -23,7 +23,7 @@ def _never_breaking(spec: Any) -> Iterator[None]:
 
 
 def pre_install(spec: Any) -> None:
-    with _never_breaking(spec):
+    with never_breaking(spec):
         from .installation import attach, is_supervised
 
         if is_supervised(spec):
@@ -32,7 +32,7 @@ def pre_install(spec: Any) -> None:
 
 def post_install(spec: Any, explicit: object = None) -> None:
     """Warns if this install broke the package's dependents, which only an install with --overwrite can have."""
-    with _never_breaking(spec):
+    with never_breaking(spec):
         if not spec.external and spec.installed:
             from .site import warn_about_dependents
 
@@ -40,7 +40,7 @@ def post_install(spec: Any, explicit: object = None) -> None:
 
 
 def after_relocation(spec: Any) -> None:
-    with _never_breaking(spec):
+    with never_breaking(spec):
         from .installation import audit_binaries, is_supervised
 
         if is_supervised(spec):

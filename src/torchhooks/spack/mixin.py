@@ -1,9 +1,11 @@
 """The mixin. Spack writes globals such as `cmake` and `python` into this module, so it holds nothing else."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from .api import from_spack, say_what_is_lacking
+from .switch import watch_installers
 
 PackageBase: Any = from_spack("PackageBase")
 
@@ -18,6 +20,8 @@ class TorchHooksMixin(PackageBase):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         say_what_is_lacking()
+        with suppress(ImportError, AttributeError):  # this Spack's installs are then checked only one by one
+            watch_installers()
 
     def do_stage(self, *args: Any, **kwargs: Any) -> Any:
         # Every source build passes through here. Callbacks would not work: a builder class replaces the package's.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote, urlparse
@@ -22,6 +24,7 @@ from .api import from_spack
 from .externals import check_externals
 from .recipe import recipe_settings, without_inherited_list
 from .switch import VARIABLE, is_on
+from .whole_run import try_source
 
 
 def preflight(words: Sequence[str], site: Settings) -> Preflight:
@@ -90,7 +93,10 @@ def _foresee(spec: Any, settings: Settings) -> PackageForecast:
         survey=survey(*filter(None, [archive])),
         has_toolchain=False,
     )
-    forecast = foresee_source(build, settings, "; ".join(lacking))
+    is_all_here = archive and not any(hasattr(patch, "url") for patch in spec.patches) and not spec.package.resources
+    with redirect_stdout(sys.stderr):
+        of_patches = try_source(spec) if is_all_here and spec.patches else []
+    forecast = foresee_source(build, settings, "; ".join(lacking), of_patches)
     return PackageForecast(specs.label(spec), dependencies, [forecast])
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from ..auditing.request import Request
-from ..building.description import SYSTEM_PREFIXES, Build
+from ..building.description import SYSTEM_PREFIXES, Build, Job
+from ..building.resuming.command import is_resumed
+from ..building.resuming.kept import Kept
 from ..gpu.interface import Gpu
 from ..settings.layers import Settings
 from .api import from_spack
@@ -126,6 +129,17 @@ def stated_build(spec: Any, settings: Settings, environment: Mapping[str, str]) 
         wants_rocm=_wants(spec, "rocm", "amdgpu_target", hip),
         rocm_home=str(hip.prefix) if hip else None,
     )
+
+
+def job_of(spec: Any, has_tests: bool) -> Job:
+    jobs = from_spack("configuration")("config:build_jobs", 16) if spec.package.parallel else 1
+    folders = (spec.package.stage.path, tempfile.gettempdir(), str(spec.prefix))
+    return Job(spec.name, *folders, min(jobs, len(os.sched_getaffinity(0))), has_tests, dict(os.environ), is_resumed())
+
+
+def kept_of(spec: Any) -> Kept | None:
+    """A package under development builds in its own directory, which Spack keeps in any case."""
+    return None if "dev_path" in spec.variants else Kept(spec.package.stage.path)
 
 
 def dependencies_request(spec: Any, settings: Settings, only: Sequence[Any] | None = None) -> Request:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "TORCHHOOKS_SPACK"
+HEIR = "heir-"  # with a hash, the name of a file that gives a kept stage to that spec
 _HOOKS = "torchhooks.spack.hooks"
 
 
@@ -50,10 +51,59 @@ def add_hooks() -> None:
         spack.hooks.pre_install._hooks = spack.hooks.post_install._hooks = None
         spack.config.Configuration.__getstate__ = _state_with_carrier
         spack.binary_distribution.relocate_package = _followed_by_an_audit(relocate)
+        watch_installers()
         if os.environ.get("TORCHHOOKS_CONFIG"):  # a build starts in its source directory
             os.environ["TORCHHOOKS_CONFIG"] = os.path.abspath(os.environ["TORCHHOOKS_CONFIG"])
     except Exception as error:
         warn(f"[unsupported-tool] {VARIABLE} has no effect in this Spack, so nothing is cured or checked: {error!a}")
+
+
+def watch_installers() -> None:
+    """Wraps the start and the end of each install, for which Spack has no hook. A second call adds nothing."""
+    import importlib
+
+    import spack.stage
+
+    if hasattr(spack.stage.compute_stage_name, "torchhooks"):
+        return
+    spack.stage.compute_stage_name = _or_that_of_a_kept_stage(spack.stage.compute_stage_name)
+    for name in ("installer", "new_installer"):
+        if os.path.exists(f"{os.path.dirname(spack.stage.__file__)}/{name}.py"):
+            _watch_installer(importlib.import_module(f"spack.{name}").PackageInstaller)
+
+
+def _or_that_of_a_kept_stage(compute: Any) -> Any:
+    def compute_stage_name(spec: Any) -> Any:
+        import glob
+
+        import spack.stage
+
+        is_resumed = os.environ.get("TORCHHOOKS_RESUME") and spec.concrete
+        heirs = (
+            glob.glob(f"{glob.escape(spack.stage.get_stage_root())}/*/{HEIR}{spec.dag_hash()}") if is_resumed else []
+        )
+        return os.path.splitext(heirs[0].split("/")[-2])[0] if heirs else compute(spec)
+
+    vars(compute_stage_name)["torchhooks"] = True
+    return compute_stage_name
+
+
+def _watch_installer(installer: Any) -> None:
+    create, install = installer.__init__, installer.install
+
+    def create_and_note(self: Any, packages: Any, *args: Any, **options: Any) -> None:
+        create(self, packages, *args, **options)
+        self.torchhooks = (list(packages), options)
+
+    def watched_install(self: Any) -> Any:
+        from .whole_run import installing
+
+        if not self.torchhooks[0]:
+            return install(self)
+        with installing(*self.torchhooks):
+            return install(self)
+
+    installer.__init__, installer.install = create_and_note, watched_install
 
 
 class _Carrier:

@@ -54,10 +54,10 @@ def read_archive(source: Source, path: str) -> Archive:
     return Archive(defined, tuple(needed - defined for _, needed in _member_symbols(source, path)))
 
 
-def object_definitions(source: Source) -> frozenset[bytes]:
-    """Returns the global symbols that a standalone object file defines."""
+def object_symbols(source: Source) -> tuple[frozenset[bytes], frozenset[bytes]]:
+    """Returns the global symbols that a standalone object file defines, and those that it needs."""
     read_header(source)  # raises for bitcode, which would otherwise seem to define nothing
-    return _object_symbols(source, 0)[0]
+    return _object_symbols(source, 0)
 
 
 def _members(source: Source) -> Iterator[tuple[bytes, int, int]]:

@@ -1,5 +1,5 @@
 # Runs a link command, then checks the shared library that it made.
-"$@" || exit
+case $1 in *=*) env "$@" ;; *) "$@" ;; esac || exit
 [ -f "$TORCHHOOKS_SESSION/family-words" ] || exit 0
 read -r started _ < /proc/uptime
 

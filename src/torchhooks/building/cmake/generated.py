@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -16,6 +17,9 @@ _SHELL_WORD = re.compile(r"""(?:[^\s"'\\]+|\\.|"(?:[^"\\]|\\.)*"|'[^']*')+""")
 _QUOTED = re.compile(r"\\.|'[^']*'")
 _RECORD = "CMakeFiles/torchhooks/project"
 LARGEST = 1 << 30
+LAUNCHER = "each_command.sh"
+SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".c++", ".cu", ".hip", ".s", ".S")  # Fortran would write module files
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".H", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def", ".i")
 
 
 class Target(NamedTuple):
@@ -42,8 +46,28 @@ class LinkLine(NamedTuple):
 
 
 class Compile(NamedTuple):
+    """A compiler's command line, and the directory in which it runs."""
+
     words: tuple[str, ...]
     folder: str
+
+    def path_after(self, option: str) -> str:
+        value = self.words[self.words.index(option) + 1] if option in self.words[:-1] else ""
+        return value and os.path.normpath(os.path.join(self.folder, value))
+
+    @property
+    def output(self) -> str:
+        return self.path_after("-o")
+
+    @property
+    def source(self) -> str:
+        """The source file, or nothing for a link."""
+        named = (word for word in reversed(self.words) if word.endswith(SOURCES) and not word.startswith("-"))
+        return next((os.path.normpath(os.path.join(self.folder, word)) for word in named), "")
+
+
+def without_launcher(words: Sequence[str]) -> tuple[str, ...]:
+    return tuple(words[2:] if words[1:] and words[1].endswith(f"/{LAUNCHER}") else words)
 
 
 @dataclass
@@ -53,6 +77,7 @@ class Project:
     build: str = ""
     source: str = ""
     generator: str = ""
+    make_program: str = ""
     native_gloo: str = ""  # set by PyTorch's FindGloo.cmake
     implicit_folders: list[str] = field(default_factory=list)
     implicit_libraries: list[str] = field(default_factory=list)
@@ -75,7 +100,7 @@ def read_project(record: str) -> Project:
         elif key == "target":
             name, kind, when, folder = value.split("\t", 3)
             project.targets[name] = Target(name, kind, when == "always", folder)
-        elif key in ("build", "source", "generator", "native_gloo"):
+        elif key in ("build", "source", "generator", "make_program", "native_gloo"):
             setattr(project, key, value)
     return project
 

@@ -7,12 +7,22 @@ that directory. So the subclasses read the generated files instead.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from .generated import Compile, LinkLine, Project
 
 GATE = "torchhooks_check"
+
+
+class Step(NamedTuple):
+    """One of the project's custom commands."""
+
+    outputs: tuple[str, ...]  # the files that it declares
+    commands: tuple[str, ...]
+    always_runs: bool = False
+    follows_a_link: bool = False
 
 
 class Graph(ABC):
@@ -20,7 +30,9 @@ class Graph(ABC):
         self.project = project
         self.lines: list[LinkLine] = []  # includes the commands that create static libraries
         self.outputs: set[str] = set()  # the library files that the build says it will make
-        self.steps: set[str] = set()  # the nodes that run the project's custom commands, which may do anything
+        self.steps: dict[
+            str, list[Step]
+        ] = {}  # the nodes that run the project's custom commands, which may do anything
 
     @abstractmethod
     def needs(self, node: str) -> Iterable[str]: ...
@@ -30,6 +42,17 @@ class Graph(ABC):
 
     @abstractmethod
     def compile_of(self, object_file: str) -> Compile | None: ...
+
+    @property
+    @abstractmethod
+    def nodes(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def objects_in(self, nodes: Collection[str]) -> dict[str, str]:
+        """Returns the object files that these nodes compile, each with its node."""
+
+    def to_build(self, goals: Iterable[str]) -> set[str]:
+        return self.reached(map(self.node_of, goals))
 
     @cached_property
     def line_making(self) -> dict[str, LinkLine]:
@@ -46,7 +69,7 @@ class Graph(ABC):
 
     def has_step_before(self, line: LinkLine, among: set[str]) -> bool:
         """Whether a custom step may run before the link. Any step that does not depend on the link may."""
-        return any(step == line.node or line.node not in self.reached([step]) for step in self.steps & among)
+        return any(step == line.node or line.node not in self.reached([step]) for step in self.steps.keys() & among)
 
     def siblings(self, line: LinkLine) -> list[LinkLine]:
         """Returns the link lines of the project's own libraries that `line` links."""

@@ -45,7 +45,6 @@ def _plan(build: Build, settings: Settings) -> str:
         _set("only_report", [settings.mode == "warn"]),
         _set("cure_gloo", [settings.cure("gloo")]),
         _set("cxx_standard", [settings.cxx_standard or ""]),
-        _set("check_link_lines", [settings.check("link_lines")]),
         _set("check_after_link", [settings.check("after_link")]),
     ]
     for name, row in rows.items():
@@ -86,13 +85,17 @@ def write_injection(folder: str, build: Build, settings: Settings, cache: Mappin
             file.write(text)
     for name in ("bin", "configured"):
         os.mkdir(f"{folder}/{name}")
-    shutil.copyfile(f"{files}/wrapper.sh", wrapper_in(folder))
-    os.chmod(wrapper_in(folder), 0o700)
+    # The injection links ninja.in to ninja, so that only a build with a CMake project meets that wrapper.
+    has_ninja = shutil.which("ninja", path=build.environment.get("PATH", os.defpath))
+    for name in ("cmake", "ninja.in") if has_ninja else ("cmake",):
+        os.chmod(shutil.copyfile(f"{files}/wrapper.sh", wrapper_in(folder, name)), 0o700)
+    if has_ninja and any(os.path.exists(f"{top}/CMakeFiles/torchhooks/project") for top in build.build_folders):
+        os.link(wrapper_in(folder, "ninja.in"), wrapper_in(folder, "ninja"))
     return _variables(folder, files, build.environment, settings)
 
 
-def wrapper_in(folder: str) -> str:
-    return f"{folder}/bin/cmake"
+def wrapper_in(folder: str, name: str) -> str:
+    return f"{folder}/bin/{name}"
 
 
 def _variables(folder: str, files: str, environment: Mapping[str, str], settings: Settings) -> dict[str, str]:

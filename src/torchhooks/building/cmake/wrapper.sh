@@ -1,27 +1,44 @@
 #!/bin/sh
-# Comes first on PATH as `cmake`. A configure run gets the injection and is checked; other runs pass through.
-session=${0%/bin/cmake}
+# Comes first on PATH as `cmake` and as `ninja`. A configure run gets the injection and is checked, a build gets its
+# risky sources compiled first, and other runs pass through.
+tool=${0##*/}
+session=${0%/bin/*}
 [ -f "$session/helper" ] || session=$TORCHHOOKS_SESSION
 
-real=$TORCHHOOKS_CMAKE
-unset TORCHHOOKS_CMAKE
+real=$TORCHHOOKS_WRAPPED
+unset TORCHHOOKS_WRAPPED
 if [ -z "$real" ]; then
-    # Take the next cmake after this one, so that another wrapper further on cannot lead back here.
+    # Take the next one after this, so that another wrapper further on cannot lead back here.
     case :$PATH: in *":$session/bin:"*) rest=${PATH##*"$session/bin":} ;; *) rest=$PATH ;; esac
     set -f
     IFS=:
     for folder in $rest; do
-        if [ -f "$folder/cmake" ] && [ -x "$folder/cmake" ] && ! [ "$folder/cmake" -ef "$0" ]; then
-            real=$folder/cmake
+        if [ -f "$folder/$tool" ] && [ -x "$folder/$tool" ] && ! [ "$folder/$tool" -ef "$0" ]; then
+            real=$folder/$tool
             break
         fi
     done
     unset IFS
 fi
-[ -n "$real" ] || { echo "cmake: not found on PATH" >&2; exit 127; }
+[ -n "$real" ] || { echo "$tool: not found on PATH" >&2; exit 127; }
+
+if [ "$tool" != cmake ]; then
+    # Only a build in a directory that got the injection is worth starting Python for.
+    folder=. previous=
+    for argument; do
+        case $previous$argument in -C?*) folder=${argument#-C} ;; --version | -t*) exec "$real" "$@" ;; esac
+        previous=
+        [ "$argument" != -C ] || previous=-C
+    done
+    [ -f "$folder/CMakeFiles/torchhooks/project" ] || exec "$real" "$@"
+    exec /bin/sh "$TORCHHOOKS_FILES/in_rounds.sh" "$folder" "$real" "$@"
+fi
 
 [ "$1" != --build ] || (cd -- "$2" && pwd -P) 2>/dev/null >> "$session/built"
 [ "$1" != --build ] || [ ! -f "$2/build.ninja" ] || printf '%s\0' "$PWD" "$@" 2>/dev/null > "$session/ninja-build"
+if [ "$1" = --build ] && [ -f "$2/CMakeFiles/torchhooks/project" ]; then
+    exec /bin/sh "$TORCHHOOKS_FILES/in_rounds.sh" "$2" "$real" "$@"
+fi
 [ $# -gt 0 ] || exec "$real"
 for argument; do
     case $argument in

@@ -33,7 +33,7 @@ ONLY_IN_THE_BUILD = "link lines, compile commands and the installed files are ch
 _ASSUMED_SOURCES = ("kernels.cu",)
 
 
-def foresee_source(build: Build, settings: Settings, lacking: str = "") -> Forecast:
+def foresee_source(build: Build, settings: Settings, lacking: str = "", of_patches: Sequence[Fault] = ()) -> Forecast:
     """Forecasts one source. `build.source` is a scratch copy or None; `lacking` says why it could not be read."""
     if settings.mode == "off":
         return Forecast(build.name, build.version)
@@ -42,7 +42,7 @@ def foresee_source(build: Build, settings: Settings, lacking: str = "") -> Forec
     plan = prepare(build, settings)
     certain = [fault for fault in plan.gpu.faults if fault not in plan.gpu.pending]
     likely = [fault for fault in plan.gpu.pending if not lacking and _will_meet(fault, build, plan)]
-    findings = judge([*certain, *likely, *plan.warnings], settings.policy, build.tool).findings
+    findings = judge([*of_patches, *certain, *likely, *plan.warnings], settings.policy, build.tool).findings
     possible = judge([fault for fault in plan.gpu.pending if fault not in likely], settings.policy, build.tool).findings
     unknown = [
         f"whether it compiles GPU kernels, in which case it is stopped: [{stop.code}] {stop.summary}; {stop.fix}"

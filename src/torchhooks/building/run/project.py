@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from email.parser import HeaderParser
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from ...host.files import read_text
 from ...host.python.interpreter import find_python, resolve_python
 from ...host.python.torch import find_torch
 from ...settings.layers import Settings
-from ..description import Build
+from ..description import Build, Job
 
 _PYTHON_PROGRAM = re.compile(r"(python|pip)[\d.]*")
 _SOURCE_ARCHIVE = re.compile(r"([\w.-]+?)-(\d[^-]*)\.(tar\.\w+|zip)")
@@ -98,3 +99,8 @@ def describe(
         survey=survey(*map(os.path.abspath, sources)),
         options=" ".join(command[1:]),
     )
+
+
+def job_of(build: Build) -> Job:
+    """A command that is run in torch's source tree may do anything, so the table's needs are not assumed for it."""
+    return Job("", os.getcwd(), tempfile.gettempdir(), "", 1, False, build.environment)

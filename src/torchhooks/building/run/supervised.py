@@ -15,7 +15,7 @@ from ..stages import Stage
 from ..supervisor import Supervisor
 from .foreground import run_in_foreground
 from .output_copy import outputs_to_copy
-from .project import Options, describe, identify, python_for, sources_of
+from .project import Options, describe, identify, job_of, python_for, sources_of
 
 
 def run_supervised(command: Sequence[str], settings: Settings, options: Options) -> int:
@@ -32,6 +32,7 @@ def run_supervised(command: Sequence[str], settings: Settings, options: Options)
     with supervisor.stopwatch.timing(Stage.PLAN):
         build = describe(command, settings, python, options, name, version)
     try:
+        supervisor.job_started(lambda: job_of(build))
         dependencies = Request(build.prefixes, build.environment, settings, python, search=build.prefixes)
         supervisor.dependencies_loaded(lambda: dependencies, uses_torch=not build.is_torch)
         status = _compile(command, supervisor, build)
@@ -49,13 +50,13 @@ def _compile(command: Sequence[str], supervisor: Supervisor, build: Build) -> in
     environment = {**os.environ, **(compilation.variables if compilation else {})}
     is_wrapped = bool(compilation and compilation.session and cmake)
     if compilation and compilation.session and cmake:
-        environment["TORCHHOOKS_CMAKE"] = os.path.abspath(cmake)
-        command = ["/bin/sh", compilation.session.wrapper, *command[1:]]
+        environment["TORCHHOOKS_WRAPPED"] = os.path.abspath(cmake)
+        command = ["/bin/sh", compilation.session.wrapper("cmake"), *command[1:]]
     try:
         status, output = run_in_foreground(command, environment, outputs_to_copy(), is_wrapped)
     finally:
         supervisor.sources_built(succeeded=status == 0)
-    if status and output:
+    if status and (output or (compilation and compilation.trial)):
         supervisor.record_failure(output)
     return status
 

@@ -22,3 +22,13 @@ def plain(text: str) -> str:
 def _escape(char: str) -> str:
     is_raw_byte = "\udc80" <= char <= "\udcff"
     return f"\\x{ord(char) - 0xDC00:02x}" if is_raw_byte else ascii(char)[1:-1]
+
+
+def size(amount: int) -> str:
+    return f"{amount / (1 << 30):.1f} GB" if amount >= 1 << 30 else f"{amount / (1 << 20):.1f} MB"
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.1f} hours"
+    return count(round(seconds / 60), "minute") if seconds >= 120 else count(round(seconds), "second")

@@ -14,7 +14,9 @@ from ...knowledge import table
 from ..fault import Fault
 from ..recipe import CommandPrefix, Part, Recipe
 from ..remedy import (
+    AddFlags,
     AddRunPath,
+    EditBuildFiles,
     Link,
     LinkWith,
     MakeRunDependency,
@@ -30,6 +32,7 @@ from ..remedy import (
 from .templates import fill
 
 _OF_A_DEPENDENCY = ("dependency", "dependency-library", "import-torch")  # values of Fault.consequence
+_TOP = "<the top of the source>"
 _STARTS_A_TEMPLATE = re.compile(r"%(?=%*\(\w+\)s)")
 _SPECIAL_IN_DOUBLE_QUOTES = re.compile(r'["$`\\]')
 
@@ -84,6 +87,10 @@ def pasted_fields(
     if isinstance(remedy, LinkWith):
         in_spec = _in_the_spec(part, ["ldflags"], [remedy.flag])
         return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag]), "without_recipe": in_spec}
+    if isinstance(remedy, AddFlags):
+        return {"how": writer.add_flags(remedy.variables, remedy.flags)}
+    if isinstance(remedy, EditBuildFiles):
+        return {"how": writer.edit_files(remedy)}
     if isinstance(remedy, AddRunPath):
         return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
     if isinstance(remedy, Recompile):  # setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS
@@ -123,6 +130,13 @@ def _in_the_spec(part: Part, kinds: Sequence[str], flags: Sequence[str]) -> str:
     """Returns the words for Spack's compiler flags. A `require` is not offered, as it would replace those for `all`."""
     words = " ".join(f"{kind}={shlex.quote(' '.join(flags))}" for kind in kinds)
     return _words("without_recipe", flags=words, package=part.name) if part.name else ""
+
+
+def sed_command(edit: EditBuildFiles, quoted_top: str) -> str:
+    """Returns a command that replaces the flag wherever it is a whole word."""
+    old, new = (re.sub(r"[][\\/.*^$&]", r"\\\g<0>", flag) for flag in (edit.old, edit.new))
+    script = rf"s/{old}\([^[:alnum:]_=+.-]\|$\)/{new}\1/g"
+    return " ".join(["sed -i", shlex.quote(script), *(f"{quoted_top}/{shlex.quote(path)}" for path in edit.paths)])
 
 
 def _package_to_add(link: Link, faults: Sequence[Fault], recipe: Recipe, tool: str) -> object:
@@ -182,6 +196,21 @@ class _Easyconfig:
         # This goes last and without `export`, so that it also extends what the recipe's own text assigns.
         steps = [self._extend(prefix, f"{assignments} ") for prefix in self.part.command_prefixes]
         return ", and ".join(steps) or _words("any_prefix", code=self.text(f" {assignments} "))
+
+    def edit_files(self, edit: EditBuildFiles) -> str:
+        # This goes first, since the recipe's own text may end with variables for the build command.
+        code = self.text(f"{sed_command(edit, _TOP)} && ").replace(
+            _TOP, "." if self.part.is_extension else "%(start_dir)s"
+        )
+        prefix = next(iter(self.part.command_prefixes), CommandPrefix("preconfigopts"))
+        if self.part.is_extension and prefix.is_own:
+            return _words("start_option", extension=self.part.name, name=prefix.name, code=code)
+        if self.part.is_extension:
+            code = f"{code} + {_literal(prefix.value)}" if prefix.value else code
+            return _words("add_option", extension=self.part.name, name=prefix.name, code=code)
+        if not isinstance(prefix.value, str):
+            return _words("line", code=f"{prefix.name} = [{code} + x for x in {prefix.name}]")
+        return _words("line", code=f"{prefix.name} = {code}" + (f" + {prefix.name}" if prefix.is_own else ""))
 
     def _extend(self, prefix: CommandPrefix, text: str) -> str:
         name, is_text = prefix.name, isinstance(prefix.value, str)
@@ -249,6 +278,12 @@ class _SpackRecipe:
         code = self.text(shlex.join(flags))
         calls = " and ".join(_words("append_flags", name=name, code=code) for name in variables)
         return _words("build_environment" if self.part.name else "its_build_environment", calls=calls)
+
+    def edit_files(self, edit: EditBuildFiles) -> str:
+        pattern = _literal(rf"{re.escape(edit.old)}(?![\w=+.-])")
+        return _words(
+            "patch_method", pattern=pattern, new=_literal(edit.new), paths=", ".join(map(_literal, edit.paths))
+        )
 
     def extend_variable(self, name: str, value: str) -> str:
         return f"env.append_path({name!r}, {self.text(value)})"

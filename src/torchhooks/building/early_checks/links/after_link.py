@@ -62,6 +62,17 @@ def check_library(running: RunningBuild, output: str, *command: str) -> list[Fau
         return [*library.wrong_openmp(undefined), *library.unlinked_families(undefined)]
 
 
+def wrong_openmp_in(path: str, running: RunningBuild, rehearsal: Rehearsal, line: LinkLine) -> list[Fault]:
+    """Checks a library that was linked from only some of the line's objects."""
+    folders = library_folders(line.words, line.folder, running.environment)
+    root = _load(path, [*map(os.path.dirname, rehearsal.made()), *folders])
+    if root is None:
+        return []
+    library = _Library(root, folders, running, Families(running.settings.families), rehearsal.linker)
+    library.in_project = rehearsal, line
+    return list(library.wrong_openmp(list(Binder().unresolved(root))))
+
+
 @dataclass
 class _Library:
     root: Loaded
@@ -76,14 +87,14 @@ class _Library:
         if not (references and openmp.has_wrong_runtime(families, self.root, references)):
             return
         absent = [need.name for library in closure(self.root) for need in absent_needs(library)]
-        if self._in_project:
-            rehearsal, line = self._in_project
+        if self.in_project:
+            rehearsal, line = self.in_project
             references, unread = rehearsal.not_in_libraries(line, references)
             absent += [*unread, *(other.output for other in rehearsal.loaded_with(line))]
         if references and not any(openmp.serving(families, references, absent)):
             providers = self._providers(references, openmp.serving(families, references, self._candidates))
             fault = openmp.wrong_runtime(families, self.root, references, providers, os.getcwd())
-            yield replace(fault, grade=Grade.DERIVED if self._in_project else Grade.GUESSED)
+            yield replace(fault, grade=Grade.DERIVED if self.in_project else Grade.GUESSED)
 
     def unlinked_families(self, undefined: Sequence[Reference]) -> Iterator[Fault]:
         if any(map(absent_needs, closure(self.root))):
@@ -94,7 +105,7 @@ class _Library:
                 yield from self._unlinked(family, group)
 
     def _unlinked(self, family: Family, group: list[Reference]) -> Iterator[Fault]:
-        left = self._in_project[0].left_undefined(self._in_project[1], group) if self._in_project else None
+        left = self.in_project[0].left_undefined(self.in_project[1], group) if self.in_project else None
         if left == []:
             return
         group = left or group
@@ -118,7 +129,7 @@ class _Library:
         return catalog.libraries_in([*catalog.near_folders, *self.folders]) + catalog.system_libraries(glibc)
 
     @cached_property
-    def _in_project(self) -> tuple[Rehearsal, LinkLine] | None:
+    def in_project(self) -> tuple[Rehearsal, LinkLine] | None:
         """The library's link line in the project that is being built, and the means to try that project's others."""
         if project := project_around("."):
             link_inputs = LinkInputs(project, of_running_build(), self.running.environment)

@@ -61,7 +61,7 @@ class _Checker:
 
     @cached_property
     def _to_build(self) -> set[str]:
-        return self.graph.reached(map(self.graph.node_of, self.goals.names))
+        return self.graph.to_build(self.goals.names)
 
     def check(self, line: LinkLine) -> Iterator[Fault]:
         # A project's targets mostly link the same few sets of libraries.
@@ -123,7 +123,7 @@ class _Checker:
         return self._will_run(line) and not (may_change and self.graph.has_step_before(line, self._to_build))
 
     def _absent(self, line: LinkLine, wanted: Input) -> Iterator[Fault]:
-        among = self._to_build if line.node in self._to_build else self.graph.steps
+        among = self._to_build if line.node in self._to_build else set(self.graph.steps)
         may_be_made = self.graph.has_step_before(line, among)
         places = [wanted.path] if wanted.path else link_folders(line.words, line.folder)
         if may_be_made and (any(map(self._in_tree, places)) or (places and self._has_external_project)):

@@ -15,10 +15,14 @@ from ...cmake.ninja import NinjaGraph
 from .command import Input, inputs, library_words, script_inputs
 
 
+def graph_of(project: Project, goals: Goals) -> Graph:
+    return NinjaGraph(project, goals.file) if "Ninja" in project.generator else MakefileGraph(project)
+
+
 class LinkInputs:
     def __init__(self, project: Project, goals: Goals, environment: Mapping[str, str]) -> None:
         self.project, self.environment, self.files = project, environment, Files()
-        self.graph: Graph = NinjaGraph(project, goals.file) if "Ninja" in project.generator else MakefileGraph(project)
+        self.graph = graph_of(project, goals)
         self.links = [line for line in self.graph.lines if line.target.kind != "STATIC_LIBRARY"]
         self.built_names = {link_name(path) for path in self.graph.outputs}
         # Spack's compiler wrapper adds the directories in SPACK_*LINK_DIRS to every link.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ....auditing.installation.catalog import without
-from ....binary.elf.archive import object_definitions
+from ....binary.elf.archive import object_symbols
 from ....binary.elf.source import ElfError, Source
 from ....binary.elf.symbols import Reference
 from ...cmake.generated import Compile, LinkLine
@@ -20,7 +20,6 @@ from .linker import Answer, Linker
 
 MOST_SOURCES = 64  # for all the rehearsals of one check
 _MOST_JOBS = 4
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".C", ".c++", ".cu", ".hip", ".s", ".S")  # Fortran would write module files
 _SOURCE_ERROR = re.compile(r":\d+: (fatal )?error: ")
 _PREBUILT = re.compile(r"^-include-pch|^-fmodule|\.modmap$")  # these need files that only the real build makes
 _EXPORTING = ("-rdynamic", "-Wl,--export-dynamic", "-Wl,-export-dynamic", "-Wl,-E", "-Wl,--dynamic-list")
@@ -37,7 +36,7 @@ class Rehearsal:
         """Returns the result of a test link, or None if the link cannot be tried yet or would take too long."""
         if line.output not in self._links:
             self._links[line.output] = None  # static libraries may need each other
-            if self._compile(self.graph.with_siblings([line])):
+            if self._compile([path for linked in self.graph.with_siblings([line]) for path in linked.objects]):
                 self._links[line.output] = self._link(line)
         return self._links[line.output]
 
@@ -59,8 +58,8 @@ class Rehearsal:
             return None
         return self.linker.link(line, [*(made.get(line.path(word), word) for word in line.words), "-Wl,--no-demangle"])
 
-    def _compile(self, lines: Sequence[LinkLine]) -> bool:
-        wanted = list(dict.fromkeys(path for line in lines for path in line.objects))
+    def _compile(self, objects: Sequence[str]) -> bool:
+        wanted = list(dict.fromkeys(objects))
         new = [path for path in wanted if path not in self._objects]
         if len(self._objects) + len(new) > MOST_SOURCES:
             return False
@@ -118,23 +117,22 @@ class Rehearsal:
         references, unread = self.not_in_libraries(library, references)
         if not references:
             return []
-        if unread or not self._compile(others):
+        defined = None if unread else self.definitions_in([path for line in others for path in line.objects])
+        return None if defined is None else [reference for reference in references if reference.name not in defined]
+
+    def definitions_in(self, objects: Sequence[str]) -> set[bytes] | None:
+        """Compiles the objects, and returns the symbols that they define, or None if that is not known."""
+        if not self._compile(objects):
             return None
         defined: set[bytes] = set()
-        for line in others:
-            for path in line.objects:
-                try:
-                    with Source(self._objects[path] or path) as source:
-                        names = object_definitions(source)
-                except (OSError, ElfError):
-                    return None
-                if b"__gnu_lto_slim" in names:
-                    return None  # its symbols are in the compiler's own format
-                defined |= names
-        return [reference for reference in references if reference.name not in defined]
+        for path in objects:
+            try:
+                with Source(self._objects[path] or path) as source:
+                    defined |= object_symbols(source)[0]
+            except (OSError, ElfError):
+                return None
+        return None if b"__gnu_lto_slim" in defined else defined  # such symbols are in the compiler's own format
 
 
 def _is_safe(command: Compile) -> bool:
-    return (
-        "-o" in command.words and "&&" not in command.words and any(word.endswith(_SOURCES) for word in command.words)
-    )
+    return bool(command.output and command.source) and "&&" not in command.words

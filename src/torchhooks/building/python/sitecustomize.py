@@ -1,9 +1,8 @@
-"""Comes first on a CUDA build's PYTHONPATH, to learn all of a setup.py's nvcc commands before the first one runs.
+"""Comes first on a build's PYTHONPATH, and hooks the few modules that torchhooks watches.
 
-cpp_extension calls nvcc by its full path, and for one extension at a time, so no wrapper could see them all.
-Instead, a forked child goes through every extension and records the commands without running them.
-It also notes any wheel that setup.py downloads. The real build is unchanged.
-This module runs in the build's Python, and imports nothing from torchhooks.
+It learns all of a setup.py's nvcc commands before the first one runs. cpp_extension calls nvcc by its full path, and
+for one extension at a time, so a forked child goes through every extension and records the commands.
+It also notes any wheel that setup.py downloads, and hands over to extensions.py and suites.py.
 """
 
 from __future__ import annotations
@@ -170,6 +169,7 @@ def _rehearse(module: Any, command: Any, build_extensions: Any, folder: str) -> 
         owner.__module__.split(".")[0] in ("setuptools", "distutils", "Cython", "torch") for owner in owners
     )
     is_complete = is_complete and all(extension.sources for extension in command.extensions)
+    command.is_rehearsal = True  # for extensions.py
     command.extensions = list(filter(_device_sources, command.extensions))
     command.compiler.spawn = command.compiler.call = note_command
     command.build_extension, command.parallel, module._run_ninja_build = compile_only, None, note_ninja
@@ -181,6 +181,36 @@ def _rehearse(module: Any, command: Any, build_extensions: Any, folder: str) -> 
         "environment": dict(os.environ),
         "environment_at_start": _ENVIRONMENT_AT_START,
     }
+
+
+def _load(name: str) -> Any:
+    from importlib.machinery import SourceFileLoader
+
+    module = type(sys)(f"torchhooks_{name}")
+    SourceFileLoader(module.__name__, f"{_SESSION}/{name}.py").exec_module(module)
+    return module
+
+
+def _watch_build_ext(module: Any) -> None:
+    own = vars(module.build_ext).get("build_extensions")
+
+    def build_extensions(command: Any) -> Any:
+        theirs = own.__get__(command) if own else super(module.build_ext, command).build_extensions
+        return _load("extensions").build(command, theirs) if os.path.exists(f"{_SESSION}/helper") else theirs()
+
+    module.build_ext.build_extensions = build_extensions
+
+
+def _watch_arguments(module: Any) -> None:
+    parse_known_args = module.ArgumentParser.parse_known_args
+
+    def parse(parser: Any, *args: Any, **kwargs: Any) -> Any:
+        options, rest = parse_known_args(parser, *args, **kwargs)
+        if os.path.basename(sys.argv[0]) == "run_test.py" and hasattr(options, "include"):
+            _load("suites").leave_out_passed(options)
+        return options, rest
+
+    module.ArgumentParser.parse_known_args = parse
 
 
 def _import_hidden_sitecustomize() -> None:
@@ -197,8 +227,12 @@ def _import_hidden_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Finder("torch.utils.cpp_extension", _watch_extensions))
-    sys.meta_path.insert(0, _Finder("urllib.request", _watch_downloads))
+    sys.meta_path.insert(0, _Finder("setuptools.command.build_ext", _watch_build_ext))
+    if os.path.basename(getattr(sys, "argv", [""])[0]) == "run_test.py":
+        sys.meta_path.insert(0, _Finder("argparse", _watch_arguments))
+    if os.path.exists(f"{_SESSION}/kernels"):
+        sys.meta_path.insert(0, _Finder("torch.utils.cpp_extension", _watch_extensions))
+        sys.meta_path.insert(0, _Finder("urllib.request", _watch_downloads))
     if os.path.exists(f"{_SESSION}/pending") and hasattr(sys, "addaudithook"):
         sys.addaudithook(_watch_commands)
     _import_hidden_sitecustomize()

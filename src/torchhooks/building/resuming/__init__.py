@@ -1,0 +1,1 @@
+"""Lets a failed build go on without repeating finished work."""
