@@ -17,6 +17,7 @@ from ..settings.layers import Settings
 from .compiling.failures import failures_in
 from .compiling.fixes import Trial, trial_in, try_fixes
 from .compiling.memory import most_jobs
+from .early_checks import run_checks
 from .description import Build
 from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
 from .patches import apply_patch, files_changed_by
@@ -141,6 +142,7 @@ class Compilation:
             name, [min((path.removeprefix(f"{top}/") for top in tops), key=len).lstrip("/") for path in sources]
         )
         if not running.lines("stopped"):
+            self.reporter.record_causes(run_checks(Stage.FAILURE, self.settings, running), self.settings)
             try_fixes(running)
             self.trial = trial_in(running.folder)
 

@@ -12,7 +12,8 @@ from ..findings.formats.saving import save
 from ..findings.formats.text import render_report
 from ..findings.judging import Judge, report_of
 from ..findings.report import Finding, Report, errors_in
-from ..findings.waivers import Ruling
+from ..findings.waivers import Policy, Ruling
+from ..findings.severity import Occasion
 from ..findings.wording.phrases import plain
 from ..host.redaction import redacted
 from ..settings.layers import Settings
@@ -37,6 +38,10 @@ class Reporter:
     def record(self, faults: Iterable[Fault], settings: Settings | None = None) -> list[Finding]:
         """Judges the faults, shows the findings that are new, and returns the errors."""
         return self._show(self._judge.rule(faults, (settings or self.settings).policy))
+
+    def record_causes(self, faults: Iterable[Fault], settings: Settings) -> None:
+        """Records why the build has failed. It has failed in any mode, and no waiver would change that."""
+        self._show(self._judge.rule(faults, Policy(occasion=Occasion.BUILD, can_waive=False, recipe=settings.recipe)))
 
     def judge(self, faults: Iterable[Fault], settings: Settings | None = None) -> None:
         stop_for(self.record(faults, settings))

@@ -181,8 +181,6 @@ class Session:
                 with open(path, "rb") as file:
                     faults += pickle.load(file)
             faults += run_checks(Stage.AFTER_BUILD, self.settings, self.running)
-            if not succeeded:
-                faults += run_checks(Stage.FAILURE, self.settings, self.running)
             for task in self.running.lines("crashed"):
                 faults.append(Fault("internal-error", HelperCrashed(task), grade=Grade.SEEN))
             try:

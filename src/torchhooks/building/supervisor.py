@@ -196,8 +196,7 @@ class Supervisor(Reporter):
         except Exception as error:  # the build tool's own error must still be shown
             self.could_not_check("the output of the failed command", error)
             return
-        recipe = next((last.settings.recipe for last in self._compilations[-1:]), self.settings.recipe)
-        self._show(self._judge.rule(faults, Policy(occasion=Occasion.BUILD, can_waive=False, recipe=recipe)))
+        self.record_causes(faults, self._compilations[-1].settings if self._compilations else self.settings)
         if faults and notes:
             self.say(plain(f"note: {'; '.join(notes)}"))
 

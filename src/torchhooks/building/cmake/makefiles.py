@@ -120,7 +120,7 @@ class MakefileGraph(Graph):
             command = re.sub(r"\$\((\w+)\)", lambda name: variables.get(name[1], name[0]), recipe).replace("$$", "$")
             command = command.partition(" && ")[2] if command.startswith("cd ") else command
             words = split_command(command, target.folder) if "_FLAGS)" in recipe else []
-            if "-o" in words[:-1] and not needs_a_shell(command):
+            if "-o" in words[:-1] and "-S" not in words and not needs_a_shell(command):
                 made = os.path.normpath(os.path.join(target.folder, words[words.index("-o") + 1]))
                 compiles[made] = Compile(without_launcher(words), target.folder)
         return compiles

@@ -25,7 +25,7 @@ from .memory import ran_out_of_memory
 _MOST_SECONDS = 180
 _MOST_CHANGES = 3  # one remedy may bring the next error to light
 _MOST_TRIES = 12
-_ERROR = re.compile(r"^.*(?:error\b|undefined (?:reference|symbol)|cannot find -l).*", re.M)
+_ERROR = re.compile(r"^.*(?:error\b|fatal|undefined (?:reference|symbol)|cannot find -l).*", re.M)
 _SIDE_OUTPUT = re.compile(r"-Wl,--?(Map|dependency-file|out-implib)[=,].*")
 
 
@@ -42,7 +42,7 @@ def try_fixes(running: RunningBuild) -> None:
     """Tries to mend the first command that has failed, and leaves the result in the session's directory."""
     failures = [failure for failure in failures_in(running.folder) if os.path.isdir(failure.command.folder)]
     earlier = trial_in(running.folder)
-    if not failures or ran_out_of_memory(1, failures[0].said) or not failures[0].command.output:
+    if not (failures and failures[0].command.output and _ERROR.search(failures[0].said)) or ran_out_of_memory(1, failures[0].said):
         return
     said = [redacted(failure.said, failure.environment) for failure in failures]
     if earlier and earlier.said == said[0]:

@@ -15,7 +15,7 @@ from .rounds import AS_IT_IS, Rounds, State
 from .with_make import MakeRounds
 from .with_ninja import NinjaRounds
 
-_FROM_THE_GATE = ":"
+_FROM_THE_GATE = "true"  # the command, since make is running already
 
 
 def plan_next_round(running: RunningBuild, plan: str, status: str, folder: str, *command: str) -> None:

@@ -101,7 +101,7 @@ class Rounds(ABC):
         links = {path: tuple(sorted(words)) for line, words in linked for path in line.objects}
         hints = Hints(running.history.failed, running.build.patched)
         chosen = choose(commands, links, Scanner(self.roots, generated_files(graph)), hints)
-        if len(chosen) < len(self.objects):
+        if 0 < len(chosen) < len(self.objects):
             say(f"compiling {len(chosen)} of {count(len(self.objects), 'source')} first, as the most likely to fail")
         return chosen if len(chosen) < len(self.objects) else []
 
