@@ -14,7 +14,9 @@ _COMPILER = r"""#!/bin/sh
 for word; do
     case $word in
         */part[0-9]*.c | part[0-9]*.c | *part[0-9]*.cpp | *late.c | *late.cpp)
-            case " $* " in *" -c "*) echo "${{word##*/}}" >> {home}/compiled; [ ! -f {home}/trap ] || . {home}/trap ;; esac ;;
+            case " $* " in *" -c "*) ;; *) break ;; esac
+            echo "${{word##*/}}" >> {home}/compiled
+            [ ! -f {home}/trap ] || . {home}/trap ;;
     esac
 done
 exec /usr/bin/{name} "$@"

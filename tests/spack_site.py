@@ -168,11 +168,11 @@ class SpackSite:
             "\n".join([*lines, *(f"    {line}" for line in body), after]),
         )
 
-    def spack(self, *arguments, **variables):
+    def spack(self, *arguments, launcher=(), **variables):
         private = {"SPACK_USER_CONFIG_PATH": self.home / "config", "SPACK_USER_CACHE_PATH": self.home / "cache"}
         private["GIT_ALLOW_PROTOCOL"] = "file"
         # The new installer of Spack 1.1 polls its input, which must therefore be a pipe that stays open.
-        launcher = ["sh", "-c", '[ -p input ] || mkfifo input; exec spack "$@" <>input', "-"]
+        launcher = [*launcher, "sh", "-c", '[ -p input ] || mkfifo input; exec spack "$@" <>input', "-"]
         result = run(*launcher, "-C", self.home / "config", *arguments, cwd=self.home, **private, **variables)
         result.output = result.stdout + result.stderr
         for log in map(Path, re.findall(r"^\S+: (/\S+)$", result.stderr, re.M) if self.has_early_installer else ()):

@@ -191,3 +191,12 @@ def test_a_known_cause_among_the_errors_of_a_build_that_keeps_going(step, monkey
     monkeypatch.setattr(scan, "readable_lines", lambda data: read.append(data) or readable_lines(data))
     assert code_of("".join(step.format(n, error) for n, error in enumerate(errors))) == "missing-dependency"
     assert len(read) < 100  # the lines around an error are slow to read
+
+
+def test_no_suite_is_offered_for_exclusion_whose_name_starts_that_of_another(lab):
+    lines = [f"Running {suite} 1/1 ... [now]" for suite in ("test_nn", "test_nnapi", "test_torch")]
+    lines += [
+        f"FAILED {suite}.py::T::test_it - AssertionError\n{suite} 1/1 failed!" for suite in ("test_nn", "test_torch")
+    ]
+    (finding,) = cli_json("explain", write(lab.home / "log", "\n".join(lines)))["findings"]
+    assert finding["tests"]["exclude"] == ["test_torch"] and "Excluding test_nn would drop test_nnapi" in finding["fix"]

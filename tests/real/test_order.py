@@ -202,7 +202,8 @@ EXTENSIONS = """from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension
 first = CppExtension("first", [f"part{{n}}.cpp" for n in range(10, 24)])
 second = CppExtension("second", ["late.cpp", "part10.cpp"], extra_compile_args=[{flag!r}])
-setup(name="many", ext_modules=[first, second], cmdclass={{"build_ext": BuildExtension.with_options(use_ninja={ninja})}})
+command = BuildExtension.with_options(use_ninja={ninja})
+setup(name="many", ext_modules=[first, second], cmdclass={{"build_ext": command}})
 """
 
 

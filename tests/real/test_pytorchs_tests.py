@@ -1,4 +1,4 @@
-"""EasyBuild's own PyTorch easyblock, on a miniature torch whose run_test.py selects and reports as the real one does."""
+"""EasyBuild's own PyTorch easyblock, on a miniature torch whose run_test.py acts as the real one does."""
 
 import re
 
@@ -11,7 +11,8 @@ from lab import write
 
 SUITES = ["test_nn", "test_nnapi", "test_ops", "test_torch"]
 SETUP = """import setuptools
-setuptools.setup(name="torch", version="2.6.0", packages=["torch"], ext_modules=[setuptools.Extension("torch._C", ["late.c"])])
+module = setuptools.Extension("torch._C", ["late.c"])
+setuptools.setup(name="torch", version="2.6.0", packages=["torch"], ext_modules=[module])
 """
 MODULE = """#include <Python.h>
 static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "_C"}};

@@ -47,7 +47,8 @@ def test_after_a_compile_error_only_the_rest_is_compiled(lab, easyblock, release
 @pytest.mark.parametrize("easyblock", ["CMakeNinja", "CMakeMake"])
 def test_what_the_mended_recipe_changes_is_compiled_again_and_nothing_else(eb, easyblock):
     ready = eb.site.home / "ready"
-    options = "option(EXTRA x)\nif(EXTRA)\ntarget_compile_definitions(late PRIVATE EXTRA)\ninstall(FILES own.h DESTINATION include)\nendif()\n"
+    options = "option(EXTRA x)\nif(EXTRA)\ntarget_compile_definitions(late PRIVATE EXTRA)\n"
+    options += "install(FILES own.h DESTINATION include)\nendif()\n"
     made = "add_custom_command(OUTPUT made.h COMMAND touch made.h)\ntarget_sources(core PRIVATE made.h)\n"
     made += 'file(WRITE ${CMAKE_BINARY_DIR}/config.h "")\ninclude_directories(${CMAKE_BINARY_DIR})\n'
     includes = {
@@ -144,10 +145,12 @@ def test_a_makefile_of_the_projects_own(eb):
 
 def test_extensions_of_a_bundle_that_setuptools_compiles(eb):
     eb.project.write()
-    setup = "import glob, setuptools\nsetuptools.setup(name={0!r}, version='1.0', ext_modules=[setuptools.Extension({0!r}, sorted(glob.glob('part*.c')))])"
+    setup = "import glob, setuptools\nsetuptools.setup(name={0!r}, version='1.0', "
+    setup += "ext_modules=[setuptools.Extension({0!r}, sorted(glob.glob('part*.c')))])"
     for name in ("one", "two"):
         write(eb.project.source / "setup.py", setup.format(name))
-        init = f'#include <Python.h>\nstatic PyModuleDef m = {{PyModuleDef_HEAD_INIT, "{name}"}};\nPyObject *PyInit_{name}(void) {{ return PyModuleDef_Init(&m); }}'
+        init = f'#include <Python.h>\nstatic PyModuleDef m = {{PyModuleDef_HEAD_INIT, "{name}"}};\n'
+        init += f"PyObject *PyInit_{name}(void) {{ return PyModuleDef_Init(&m); }}"
         eb.project.write(part10_c=init, part30_c=BROKEN if name == "two" else "")
         eb.site.add_source(eb.project.source, f"{name}-1.0")
     extensions = [("one", "1.0"), ("two", "1.0")]

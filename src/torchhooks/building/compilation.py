@@ -17,8 +17,8 @@ from ..settings.layers import Settings
 from .compiling.failures import failures_in
 from .compiling.fixes import Trial, trial_in, try_fixes
 from .compiling.memory import most_jobs
-from .early_checks import run_checks
 from .description import Build
+from .early_checks import run_checks
 from .kernel_detection import depends_on_a_visible_gpu, has_chosen_parts
 from .patches import apply_patch, files_changed_by
 from .plan import TARGET_LISTS, Plan, plan_gpus, prepare

@@ -12,8 +12,8 @@ from ..findings.formats.saving import save
 from ..findings.formats.text import render_report
 from ..findings.judging import Judge, report_of
 from ..findings.report import Finding, Report, errors_in
-from ..findings.waivers import Policy, Ruling
 from ..findings.severity import Occasion
+from ..findings.waivers import Policy, Ruling
 from ..findings.wording.phrases import plain
 from ..host.redaction import redacted
 from ..settings.layers import Settings

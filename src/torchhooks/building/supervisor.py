@@ -26,8 +26,8 @@ from ..diagnose.explain.failure import Scene, causes_in
 from ..diagnose.verify.installed import verify_installation
 from ..findings.fault import Fault, not_checked
 from ..findings.formats.text import tally
-from ..findings.severity import ERROR, Occasion
-from ..findings.waivers import Policy, Ruling, waive
+from ..findings.severity import ERROR
+from ..findings.waivers import Ruling, waive
 from ..findings.wording.phrases import count, plain
 from ..gpu import left_out
 from ..host.files import bytes_below, read_text

@@ -42,7 +42,9 @@ def try_fixes(running: RunningBuild) -> None:
     """Tries to mend the first command that has failed, and leaves the result in the session's directory."""
     failures = [failure for failure in failures_in(running.folder) if os.path.isdir(failure.command.folder)]
     earlier = trial_in(running.folder)
-    if not (failures and failures[0].command.output and _ERROR.search(failures[0].said)) or ran_out_of_memory(1, failures[0].said):
+    if not (failures and failures[0].command.output and _ERROR.search(failures[0].said)) or ran_out_of_memory(
+        1, failures[0].said
+    ):
         return
     said = [redacted(failure.said, failure.environment) for failure in failures]
     if earlier and earlier.said == said[0]:

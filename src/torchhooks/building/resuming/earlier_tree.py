@@ -102,7 +102,7 @@ class EarlierTree:
 
     def move_back(self, paths: Sequence[str]) -> int:
         """Moves those files into the new tree that the earlier one has, and returns their number."""
-        present = [path for path in paths if os.path.lexists(self.old(path))]
+        present = [path for path in dict.fromkeys(paths) if os.path.lexists(self.old(path))]
         for path in present:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.replace(self.old(path), path)

@@ -12,7 +12,19 @@ from ..scan import Line
 from .junit import read_reports
 from .results import Results, TestName
 
-ANCHORS = (b"FAILED", b"FAIL: ", b"ERROR: ", b" failed", b"(out of ", b"RERUN", b"exit code", b"xml file", b"allows up")
+ANCHORS = (
+    b"FAILED",
+    b"FAIL: ",
+    b"ERROR: ",
+    b" failed",
+    b"(out of ",
+    b"RERUN",
+    b"exit code",
+    b"xml file",
+    b"allows up",
+    b" ... [",
+)
+_SUITE_STARTS = re.compile(r"Running (?P<suite>[\w/.-]+)(?: \d+/\d+)? \.\.\. \[")
 _MOST_TESTS = 20_000
 _NAME = r"(?:test/)?(?P<suite>[\w/.-]+)\.py::(?P<case>[^\s,\]\[]+(?:\[\S*?\])?)"
 _PYTEST = re.compile(rf"(?:FAILED|ERROR) (?:\[[\d.]+s\] )?{_NAME}(?: - (?P<why>.*))?")
@@ -45,6 +57,8 @@ class LoggedTests:
             results.allowance = int(found[1] or found[2])
         elif found := _SUITE_FAILS.match(text):
             self._end_suite(found["suite"], found["signal"], line)
+        elif found := _SUITE_STARTS.match(text):
+            results.suites.add(found["suite"])
         elif found := _PROCESS_ENDS.match(text):
             self._last_death = "it ran out of time" if found["late"] else found["signal"] or ""
         elif found := re.search(r"generated xml file: (/\S+\.xml)", text):

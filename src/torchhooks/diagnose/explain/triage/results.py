@@ -21,6 +21,7 @@ class Results:
     flaky: set[TestName] = field(default_factory=set)  # these passed when they were run again
     crashed: dict[TestName, str] = field(default_factory=dict)  # a test or a suite, with how it ended
     counted: Counter[str] = field(default_factory=Counter)  # EasyBuild's count of the failures in each suite
+    suites: set[str] = field(default_factory=set)  # those that the log shows being started
     total: int = 0
     allowance: int | None = None
     folder: str = ""  # PyTorch's test directory

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 import shlex
 from collections import Counter
@@ -59,7 +61,19 @@ class Triage:
 
     @property
     def suites_to_exclude(self) -> list[str]:
-        return sorted({name.suite for name in self.rest if name.suite})
+        return [suite for suite, others in self._dropped_with.items() if not others]
+
+    @property
+    def _dropped_with(self) -> dict[str, list[str]]:
+        """For each suite that failed, the others that run_test.py would drop with it, since it excludes by prefix."""
+        results, failed = self.results, sorted({name.suite for name in self.rest if name.suite})
+        known = results.suites | {name.suite for name in results.failures}
+        for suite in failed if results.folder else ():
+            paths = glob.glob(f"{glob.escape(f'{results.folder}/{suite}')}*.py")
+            known |= {os.path.relpath(path, results.folder).removesuffix(".py") for path in paths}
+        return {
+            suite: sorted(other for other in known.difference(failed) if other.startswith(suite)) for suite in failed
+        }
 
     @property
     def rerun(self) -> str:
@@ -83,6 +97,12 @@ class Triage:
         if self.suites_to_exclude:
             entry = f"excluded_tests[''] += {self.suites_to_exclude!r}"
             steps.append(f"If the rest are harmless, end the easyconfig with `{entry}`, which skips those whole suites")
+            steps[-1] += "" if self.results.suites else " and any whose name starts as theirs does"
+        for suite, others in self._dropped_with.items():
+            if others:
+                steps.append(
+                    f"Excluding {suite} would drop {abridged(others)} too, so skip its tests with a patch instead"
+                )
         return ". ".join(steps)
 
 
