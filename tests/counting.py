@@ -2,14 +2,22 @@
 
 import json
 import re
+import sys
 from collections import Counter
 
-from lab import cli, run, write
+from lab import run, write
 
 SOURCES = 30
 FEW = 10
 NINJA, MAKE = "Ninja", "Unix Makefiles"
 LATE = "add_library(late SHARED late.c)\ntarget_link_libraries(late core)\ninstall(TARGETS late DESTINATION lib)\n"
+# The linker lets this program through, and the loader refuses it.
+CANNOT_LOAD = {
+    "more": "add_executable(app main.c)\ntarget_link_libraries(app core -Wl,--allow-shlib-undefined)\n"
+    "install(TARGETS app)\n",
+    "main_c": "int h(void); int main(void) { return h(); }",
+    "part39_c": "int absent(void); int h(void) { return absent(); }",
+}
 _COMPILER = r"""#!/bin/sh
 for word; do
     case $word in
@@ -31,7 +39,7 @@ class Counting:
         self.variables = {"CC": self.prefix / "bin/gcc", "CXX": self.prefix / "bin/g++"}
         self.take()
 
-    def write(self, more="", languages="C", **texts):
+    def write(self, more="", languages="C", tests="", **texts):
         """The library `core` has part10.c and so on. `part25_c="..."` goes in front of that file, or makes it."""
         files = {
             f"part{n}.c": f'#include "own.h"\nint f{n}(void) {{ return OWN + {n}; }}\n' for n in range(10, 10 + SOURCES)
@@ -42,7 +50,7 @@ class Counting:
             files[name] = f"{text}\n{files.get(name, '')}"
         files["CMakeLists.txt"] = (
             f"cmake_minimum_required(VERSION 3.20)\nproject(many {languages})\nfile(GLOB PARTS part*.c)\n"
-            f"add_library(core SHARED ${{PARTS}})\ninstall(TARGETS core DESTINATION lib)\n{more}\n"
+            f"add_library(core SHARED ${{PARTS}})\ninstall(TARGETS core DESTINATION lib)\n{more}\n{tests}\n"
         )
         for name, text in files.items():
             write(self.source / name, text)
@@ -70,7 +78,8 @@ class Counting:
 
     def under_run(self, *command, **variables):
         report = self.home / "report.json"
-        result = cli("run", "--report", report, "--", *command, cwd=self.home, **{**self.variables, **variables})
+        words = [sys.executable, "-m", "torchhooks", "run", "--report", report, "--", *command]
+        result = run(*words, cwd=self.home, **{**self.variables, **variables})
         result.output, self.findings = result.stdout + result.stderr, json.loads(report.read_text())["findings"]
         assert "internal-error" not in result.output, result.output
         return result, self.take()

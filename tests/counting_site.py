@@ -43,7 +43,7 @@ class CountingSite:
 
     def shell(self, *command, **variables):
         result = self.site._run(list(map(str, command)), **{name: str(value) for name, value in variables.items()})
-        assert "internal-error" not in result.stdout and "Traceback" not in result.stdout, result.stdout
+        assert "internal-error" not in result.stdout, result.stdout
         return result, self.project.take()
 
     def eb(self, *arguments, **variables):

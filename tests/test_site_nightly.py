@@ -123,6 +123,16 @@ def test_a_module_whose_directories_have_been_emptied(lab):
     assert "holds no file" in report["findings"][0]["message"]
 
 
+def test_a_prefix_with_only_an_empty_lib_is_broken_if_the_baseline_shows_that_it_had_files(lab):
+    site, baseline = ModuleSite(lab), lab.home / "last.json"
+    library = site.library("purged/1", "libx.so")
+    site.module("purged/1")
+    site.report("--report", baseline)
+    library.unlink()
+    assert [finding["severity"] for finding in site.report()["findings"]] == ["warning"]
+    assert statuses(site.report("--baseline", baseline))["purged/1"] == "broken"
+
+
 def test_a_library_that_leaves_mpi_to_its_user(either):
     either.library("mpi/1", "libmpi.so", defines("MPI_Barrier")), either.module("mpi/1")
     either.library("fft/1", "libfft_mpi.so", uses("MPI_Barrier")), either.module("fft/1", "mpi/1")

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from counting import FEW, LATE, SOURCES, Counting, resume_line, twice
+from counting import CANNOT_LOAD, FEW, LATE, SOURCES, Counting, resume_line, twice
 from following import append, printed, snippets
 from lab import run, write
 from spack_site import SpackSite, version_of
@@ -30,7 +30,8 @@ def site(tmp_path_factory, standins):
 
 def counted(site, project, name, *body, after=""):
     """Spack's compiler wrapper calls the compiler by its full path, so a launcher counts."""
-    count = f'#!/bin/sh\nfor word; do case $word in *.c) echo "${{word##*/}}" >> {project.home}/compiled\n'
+    count = f"#!/bin/sh\nfor word; do case $word in */part??.c | */late.c)\n"
+    count += f'echo "${{word##*/}}" >> {project.home}/compiled\n'
     count += f'[ ! -f {project.home}/trap ] || . {project.home}/trap;; esac; done\nexec "$@"\n'
     write(project.home / "count", count).chmod(0o755)
     text = (project.source / "CMakeLists.txt").read_text()
@@ -65,7 +66,7 @@ def assert_like_a_fresh_build(site, name):
 
 
 def test_after_a_compile_error_and_then_an_audit_error(site, lab):
-    project = Counting(lab.home).write(part30_c=BROKEN, part39_c="int absent(void); int h(void) { return absent(); }")
+    project = Counting(lab.home).write(part30_c=BROKEN, **CANNOT_LOAD)
     recipe = counted(site, project, "mended", "generator('ninja')")
     recipe.write_text(recipe.read_text().replace("import CMakePackage,", "import generator, CMakePackage,"))
     failed, first = install(site, "mended"), project.take()
@@ -101,7 +102,7 @@ def test_after_sigkill_and_then_a_failed_test(site, lab):
 
 def test_a_library_that_cannot_load_never_reaches_its_tests(site, lab):
     tests = f"enable_testing()\nadd_test(NAME t COMMAND touch {lab.home}/ran)"
-    project = Counting(lab.home).write(tests, part30_c="int absent(void); int g(void) { return absent(); }")
+    project = Counting(lab.home).write(tests=tests, **CANNOT_LOAD)
     counted(site, project, "gated")
     result = install(site, "--test=root", "gated")
     assert result.returncode != 0 and "undefined-symbol" in result.output and not (lab.home / "ran").exists()

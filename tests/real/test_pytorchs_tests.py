@@ -83,7 +83,7 @@ def eb(lab):
     [
         ({"start": "int absent(void); absent();"}, "undefined-symbol"),
         ({"start": "abort();"}, "crash"),
-        ({"init": "from . import _C, never_built"}, "import-failure"),
+        ({"init": "from . import _C, never_built"}, "missing-dependency"),
     ],
 )
 def test_a_torch_that_cannot_be_imported_never_reaches_its_tests(eb, fault, code):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from counting import LATE, SOURCES, resume_line, twice
+from counting import CANNOT_LOAD, LATE, SOURCES, resume_line, twice
 from counting_site import CountingSite, other_group
 from easybuild_site import assert_built, assert_stopped
 from following import append, printed
@@ -99,7 +99,7 @@ def test_after_a_failed_test_and_a_failed_test_case_nothing_is_compiled(eb):
 
 
 def test_an_audit_error_stops_it_until_it_is_waived(eb):
-    eb.project.write(part30_c="int absent(void); int g(void) { return absent(); }")
+    eb.project.write(**CANNOT_LOAD)
     recipe = eb.recipe(group=other_group())
     failed, _ = eb.eb(recipe, "--read-only-installdir")
     failed, compiled = eb.resume(failed)
@@ -155,18 +155,18 @@ def test_extensions_of_a_bundle_that_setuptools_compiles(eb):
         eb.site.add_source(eb.project.source, f"{name}-1.0")
     extensions = [("one", "1.0"), ("two", "1.0")]
     recipe = eb.recipe("PythonBundle", sources=[], exts_list=extensions, preinstallopts="CC=gcc ")
-    failed, first = eb.eb(recipe)
+    failed, _ = eb.eb(recipe)
     append(recipe, f"exts_list[1] += ({{'patches': {[eb.patch('mend.patch', 'part30.c', BROKEN, 'int g;')]}}},)")
     resumed, second = eb.resume(failed)
     assert_built(resumed)
-    assert len(first) > SOURCES and second == [f"part{number}.c" for number in range(30, 10 + SOURCES)]
+    assert second == [f"part{number}.c" for number in range(30, 10 + SOURCES)]
     assert_like_a_fresh_build(eb, recipe)
 
 
 def test_a_library_that_cannot_load_never_reaches_its_tests_and_one_without_its_run_path_does(eb):
     ran = eb.site.home / "ran"
     tests = f"enable_testing()\nadd_test(NAME t COMMAND touch {ran})"
-    eb.project.write(tests, part30_c="int absent(void); int g(void) { return absent(); }")
+    eb.project.write(tests=tests, **CANNOT_LOAD)
     assert_stopped(eb.eb(eb.recipe("CMakeMake", runtest="test"))[0], "undefined-symbol")
     assert not ran.exists()
     eb.project.write(

@@ -181,4 +181,4 @@ def test_a_remedy_that_does_not_help_is_not_offered(eb):
     )
     failed, _ = eb.eb(eb.recipe())
     assert "c++17" not in printed(failed.stdout, "fix")[0].lower(), failed.stdout
-    assert "in vain" in printed(failed.stdout, "tried")[0]
+    assert "with -std=c++17, it fails later" in printed(failed.stdout, "tried")[0]

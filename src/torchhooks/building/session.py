@@ -123,8 +123,9 @@ class Session:
         compiles = self.settings.changes_builds and build.survey.mentions(r"ext_modules")
         if not (has_kernels or compiles or (build.is_torch and self.kept)):
             return
-        if has_kernels:
-            Path(self.folder, "kernels").touch()
+        for name, is_so in (("kernels", has_kernels), ("resumable", self.kept)):
+            if is_so:
+                Path(self.folder, name).touch()
         folder, rest = f"{self.folder}/python", build.environment.get("PYTHONPATH")
         os.mkdir(folder)
         for name, place in (("sitecustomize", folder), ("extensions", self.folder), ("suites", self.folder)):

@@ -14,6 +14,7 @@ from ..findings.report import Finding, Report
 from ..findings.waivers import Policy
 from ..host.files import is_within
 from .cache import digest
+from .inspection import Inspection, NoInstallation
 
 _LARGEST = 1 << 27
 
@@ -32,6 +33,7 @@ def read_baseline(path: str) -> dict[str, Any]:
             raise UsageError(f"the baseline {path} is larger than 128 MB, which is the limit")
         data: dict[str, Any] = json.loads(raw)
         compared(Report(extra={"modules": []}), data)
+        with_emptied({}, data)
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -70,6 +72,20 @@ def _vanished_trees(rows: Sequence[Mapping[str, Any]], present: Mapping[str, Any
                 keys = {"origin": None, "affects": names, "seen_in": names, "rebuild": [], "spread": []}
                 links = [f"{finding.code}-{digest(folder)[:6]}"]
                 yield finding.with_keys(**keys, links=links, new=True, newly_affects=names)
+
+
+def with_emptied(inspections: Mapping[str, Inspection], baseline: Mapping[str, Any]) -> dict[str, Inspection]:
+    """Makes it a failure that a module holds no file, where the baseline shows that it had some."""
+    empty = {name for old in baseline["findings"] if old["code"] == "missing-installation" for name in old["affects"]}
+    had_files = {row["name"] for row in baseline["modules"]} - empty
+
+    def certain(fault: Fault) -> Fault:
+        return replace(fault, is_only_a_risk=False) if isinstance(fault.cause, NoInstallation) else fault
+
+    return {
+        name: found._replace(faults=list(map(certain, found.faults))) if name in had_files else found
+        for name, found in inspections.items()
+    }
 
 
 def _partitions_where(row: Mapping[str, Any], status: str) -> set[str]:

@@ -16,7 +16,7 @@ from ..findings.formats.text import wants_colour
 from ..findings.report import Report
 from ..host.progress import ProgressLine
 from ..settings.layers import Settings
-from .baseline import compared, fails, read_baseline
+from .baseline import compared, fails, read_baseline, with_emptied
 from .cache import Cache, default_folder
 from .inspection import Inspection, tasks_for, without_an_audit
 from .module import Module, Options, Progress
@@ -45,7 +45,7 @@ def audit_site(arguments: Namespace, settings: Settings, list_modules: Lister, t
             inspections = _inspections(modules, options, store, arguments, jobs, progress)
     finally:
         tempfile.tempdir = before
-    report = Summary(modules, inspections, options).report(tool)
+    report = Summary(modules, with_emptied(inspections, baseline) if baseline else inspections, options).report(tool)
     report = replace(report, extra={**report.extra, "made": _circumstances(arguments)})
     if baseline is not None:
         report = compared(report, baseline)

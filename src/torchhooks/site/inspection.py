@@ -91,7 +91,11 @@ def _inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspectio
     roots = [root for root in module.roots if files.names(root) != frozenset() or os.path.isdir(root)]
     if not roots or (not module.is_external and _is_emptied(module, roots, files)):
         folder, facts = module.roots[0], {"state": "holds no file" if roots else "does not exist"}
-        return Inspection([Fault("missing-installation", NoInstallation(folder), file=folder, facts=facts)])
+        fault = Fault("missing-installation", NoInstallation(folder), file=folder, facts=facts)
+        # No installer leaves only an empty lib, so that may be a placeholder. A baseline can tell.
+        return Inspection(
+            [fault.as_a_risk() if roots and all(files.names(root) == {"lib"} for root in roots) else fault]
+        )
     libraries = {name for folder in module.library_folders for name in files.names(folder) or () if ".so" in name}
     inspection = Inspection() if module.is_external else _audit(task, roots, files, options)
     return inspection._replace(libraries=sorted(libraries))

@@ -25,6 +25,7 @@ from .memory import ran_out_of_memory
 _MOST_SECONDS = 180
 _MOST_CHANGES = 3  # one remedy may bring the next error to light
 _MOST_TRIES = 12
+_LONGEST_ERROR = 160
 _ERROR = re.compile(r"^.*(?:error\b|fatal|undefined (?:reference|symbol)|cannot find -l).*", re.M)
 _SIDE_OUTPUT = re.compile(r"-Wl,--?(Map|dependency-file|out-implib)[=,].*")
 
@@ -35,7 +36,7 @@ class Trial(NamedTuple):
     said: str  # by the command as it stood
     others: Sequence[str]  # by the commands that failed beside it
     remedy: Remedy | None
-    useless: Sequence[str]  # the changes that did not help, in words
+    useless: Sequence[tuple[Change, str]]  # the changes that did not mend it, each with any error that came next
 
 
 def try_fixes(running: RunningBuild) -> None:
@@ -66,7 +67,7 @@ def trial_in(session: str) -> Trial | None:
 class _Trier:
     def __init__(self, surroundings: Surroundings, scratch: str) -> None:
         self.surroundings, self.scratch = surroundings, scratch
-        self.useless: list[str] = []
+        self.useless: list[tuple[Change, str]] = []
         self._deadline, self._tries = time.monotonic() + _MOST_SECONDS, 0
 
     def mend(self, failure: Failure, made: Sequence[Change]) -> Sequence[Change]:
@@ -86,8 +87,9 @@ class _Trier:
             if has_moved_on and len(made) + 1 < _MOST_CHANGES:
                 if changes := self.mend(after._replace(said=said), [*made, change]):
                     return changes
-            elif not made:
-                self.useless.append(str(change))
+            if not made:
+                then = redacted(_first_error(said).rpartition("/")[2], failure.environment)[:_LONGEST_ERROR]
+                self.useless.append((change, then if has_moved_on else ""))
         return []
 
     def _run(self, failure: Failure) -> tuple[int | None, str]:
@@ -121,20 +123,22 @@ def is_about(said: str, fault: Fault) -> bool:
 
 def with_trial(fault: Fault, trial: Trial) -> Fault:
     """Returns the fault with the remedy that worked or, if none did, without the advice that is known not to."""
-    facts = {
-        **fault.facts,
-        "rows": [row for row in fault.facts.get("rows", ()) if row[0] not in ("or", "check", "ask")],
-    }
+    rows = list(fault.facts.get("rows", ()))
+    without_doubts = [row for row in rows if row[0] not in ("or", "check", "ask")]
     if trial.remedy:
-        facts["rows"].append(("tried", "with this fix the failed command succeeds; nothing has been changed"))
-        facts["keys"] = {**facts.get("keys", {}), "tried": True}
+        rows = [*without_doubts, ("tried", "with this fix the failed command succeeds; nothing has been changed")]
+        facts = {**fault.facts, "rows": rows, "keys": {**fault.facts.get("keys", {}), "tried": True}}
         return replace(fault, remedies=(trial.remedy,), facts=facts)
-    if not trial.useless:
-        return fault
-    facts = {**fault.facts, "rows": [*fault.facts.get("rows", ()), ("tried", f"in vain: {'; '.join(trial.useless)}")]}
-    advice = str(facts.get("advice", ""))
-    is_standard = fault.code == "cxx-standard" and any("-std=" in text for text in trial.useless)
-    if is_standard or any(text.split()[-1].partition("=")[0] in advice for text in trial.useless):
-        facts["advice"] = "patch the source, or use another release of it, of its dependency or of the compiler"
-        return replace(fault, remedies=(Advice(),), facts=facts)
-    return replace(fault, facts=facts)
+    tried = [
+        ("tried", f"{change}, it fails later: {then}" if then else f"{change}, in vain")
+        for change, then in trial.useless
+    ]
+    flags = [flag.partition("=")[0] for change, _ in trial.useless for flag in (*change.added, change.removed) if flag]
+    if (fault.code == "cxx-standard" and "-std" in flags) or any(
+        flag in fault.facts.get("advice", "") for flag in flags
+    ):
+        advice = "patch the source, or use another release of it, of its dependency or of the compiler"
+        return replace(
+            fault, remedies=(Advice(),), facts={**fault.facts, "rows": without_doubts + tried, "advice": advice}
+        )
+    return replace(fault, facts={**fault.facts, "rows": rows + tried})
