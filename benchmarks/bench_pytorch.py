@@ -11,12 +11,15 @@ import resource
 import shutil
 import sys
 import time
+from typing import NamedTuple
 
 import provision
 from debian_root import DebianRoot
 
 HOME = provision.CACHE / "pytorch-build"
 SITE = HOME / "root/site"
+SOURCE = "/site/build/PyTorch/2.6.0/system-system/pytorch-2.6.0"
+COLD_LOG = HOME / "cold.ninja_log"  # of the last build that ccache did not help
 FILES = "/torchhooks/benchmarks/pytorch"
 ROOT = DebianRoot(
     HOME / "root",
@@ -83,26 +86,61 @@ def cpu_seconds():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def build(name):
+class Timed(NamedTuple):
+    printed: str
+    seconds: float
+    compiled: int
+    summary: str
+
+
+def timed(name, script, **options):
     in_root("ccache", "ccache --zero-stats")
     started, used = time.monotonic(), cpu_seconds()
-    cleanly(name, f"{EB} {FILES}/{name}-2.6.0.eb")
+    printed = in_root(name, script, **options)
     seconds, used = time.monotonic() - started, cpu_seconds() - used
     cache = json.loads(in_root("ccache", "ccache --print-stats --format=json"))
-    report = json.loads((SITE / f"software/{name}/2.6.0/easybuild/torchhooks-report.json").read_text())
-    ours = sum(report["seconds"].values())
-    return (
+    summary = (
         f"{name}: {seconds:.0f} s, {used:.0f} CPU s; {cache['cache_miss']} compiled, {cache['direct_cache_hit']} cached"
-        f"\n  torchhooks: {ours:.1f} s, or {ours / seconds:.2%}: {report['seconds']}\n  changes: {report['changes']}"
     )
+    return Timed(printed, seconds, cache["cache_miss"], summary)
 
 
-def build_pytorch():
-    return build("PyTorch")
+def with_our_share(run, report):
+    report = json.loads(report.read_text())
+    ours = sum(report["seconds"].values())
+    share = f"torchhooks: {ours:.1f} s, or {ours / run.seconds:.2%}: {report['seconds']}"
+    return f"{run.summary}\n  {share}\n  changes: {report['changes']}"
+
+
+def installed_report(name):
+    return SITE / f"software/{name}/2.6.0/easybuild/torchhooks-report.json"
+
+
+def fail_one_suite():
+    """The whole build, up to the end of its tests. One of them fails, so that there is something to resume."""
+    shutil.copy(f"{ROOT.folder}{FILES}/fail_one_suite.py", next(SITE.glob("system/Python/lib/*/site-packages")))
+    (SITE / "fail-one-suite").touch()
+    run = timed("PyTorch", f"{EB} {FILES}/PyTorch-2.6.0.eb", status=1, PYTEST_PLUGINS="fail_one_suite")
+    assert {finding.partition(":")[0] for finding in FINDING.findall(run.printed)} == {"error[test-failure]"}
+    if run.compiled > 1000:
+        shutil.copy(f"{ROOT.folder}{SOURCE}/build/.ninja_log", COLD_LOG)
+    return with_our_share(run, ROOT.folder / re.search(r"the report is in /(.*)", run.printed)[1])
+
+
+def resume():
+    (SITE / "fail-one-suite").unlink(missing_ok=True)
+    (command,) = re.findall(r"^resume  (.*)", (HOME / "PyTorch.log").read_text(errors="replace"), re.M)
+    run = timed("resumed", command, PYTEST_PLUGINS="fail_one_suite")
+    assert not FINDING.search(run.printed), FINDING.findall(run.printed)
+    log = max(SITE.glob("software/PyTorch/2.6.0/easybuild/*.log")).read_text(errors="replace")
+    objects, suites = re.findall(r"Building \w+ object", log), set(re.findall(r"^Running (\S+) \d+/\d+", log, re.M))
+    return f"{with_our_share(run, installed_report('PyTorch'))}\n  {len(objects)} objects built; suites run: {suites}"
 
 
 def build_extensions():
-    return build("PyTorch-bundle")
+    run = timed("PyTorch-bundle", f"{EB} {FILES}/PyTorch-bundle-2.6.0.eb")
+    assert not FINDING.search(run.printed), FINDING.findall(run.printed)
+    return with_our_share(run, installed_report("PyTorch-bundle"))
 
 
 def use():
@@ -133,6 +171,6 @@ def main(_scratch):
     once(make_site)
     copy_checkout()
     in_root("install", "pip install -q /torchhooks")
-    records = [once(stage) for stage in (stop_without_the_cure, build_pytorch, build_extensions, use, check)]
+    records = [once(stage) for stage in (stop_without_the_cure, fail_one_suite, resume, build_extensions, use, check)]
     for record in records:  # the next run starts again, with what ccache has
         record.unlink()

@@ -22,6 +22,7 @@ SLOW = [
     "conda_site",
     "verify",
     "pytorch",
+    "planted",
 ]
 
 if __name__ == "__main__":

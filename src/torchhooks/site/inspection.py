@@ -94,7 +94,7 @@ def _inspect(task: Task, options: Options, parse_cache: ParseCache) -> Inspectio
         fault = Fault("missing-installation", NoInstallation(folder), file=folder, facts=facts)
         # No installer leaves only an empty lib, so that may be a placeholder. A baseline can tell.
         return Inspection(
-            [fault.as_a_risk() if roots and all(files.names(root) == {"lib"} for root in roots) else fault]
+            [fault.as_a_risk() if roots and all(files.names(root) == frozenset(["lib"]) for root in roots) else fault]
         )
     libraries = {name for folder in module.library_folders for name in files.names(folder) or () if ".so" in name}
     inspection = Inspection() if module.is_external else _audit(task, roots, files, options)

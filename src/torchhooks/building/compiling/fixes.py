@@ -84,9 +84,9 @@ class _Trier:
                 break
             has_moved_on = _first_error(failure.said) not in said and not after._replace(said=said).refuses_a_flag
             has_moved_on |= bool(change.removed) and not change.added and change.removed not in said
-            if has_moved_on and len(made) + 1 < _MOST_CHANGES:
-                if changes := self.mend(after._replace(said=said), [*made, change]):
-                    return changes
+            goes_deeper = has_moved_on and len(made) + 1 < _MOST_CHANGES
+            if goes_deeper and (changes := self.mend(after._replace(said=said), [*made, change])):
+                return changes
             if not made:
                 then = redacted(_first_error(said).rpartition("/")[2], failure.environment)[:_LONGEST_ERROR]
                 self.useless.append((change, then if has_moved_on else ""))
