@@ -149,13 +149,9 @@ def main(_scratch):
         fix = "tried" if any(finding.get("tried") for finding in report.get("findings", ())) else "none"
         fix = "in vain" if fix == "none" and "  tried " in printed else fix
         rows.append((plain, ours))
-        print(
-            f"{fault.kind}: {plain / total:.1%} in plain order, {'missed' if started is None else f'{ours / total:.1%}'}"
-            f"; fix: {fix}; choosing: {choosing:.1f} s",
-            flush=True,
-        )
+        shown = "missed" if started is None else f"{ours / total:.1%}"
+        print(f"{fault.kind}: {plain / total:.1%} in plain order, {shown}; fix: {fix}; choosing: {choosing:.1f} s")
     plain, ours = (statistics.median(column) for column in zip(*rows))
     early = sum(ours <= total / 20 for _, ours in rows)
-    print(
-        f"medians: {plain:.0f} s and {ours:.0f} s of {total:.0f} s, or {plain / ours:.1f} times; {early} of {len(rows)} within 5%"
-    )
+    print(f"medians: {plain:.0f} s and {ours:.0f} s of {total:.0f} s, or {plain / ours:.1f} times")
+    print(f"{early} of {len(rows)} show within 5% of the compile time")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from counting import CANNOT_LOAD, FEW, LATE, SOURCES, Counting, resume_line, twice
-from following import append, printed, snippets
+from following import append, snippets
 from lab import run, write
 from spack_site import SpackSite, version_of
 
@@ -30,11 +30,14 @@ def site(tmp_path_factory, standins):
 
 def counted(site, project, name, *body, after=""):
     """Spack's compiler wrapper calls the compiler by its full path, so a launcher counts."""
-    count = f"#!/bin/sh\nfor word; do case $word in */part??.c | */late.c)\n"
+    count = "#!/bin/sh\nfor word; do case $word in */part??.c | */late.c)\n"
     count += f'echo "${{word##*/}}" >> {project.home}/compiled\n'
     count += f'[ ! -f {project.home}/trap ] || . {project.home}/trap;; esac; done\nexec "$@"\n'
     write(project.home / "count", count).chmod(0o755)
     text = (project.source / "CMakeLists.txt").read_text()
+    text = text.replace(
+        "add_library(core", "add_link_options(-Wl,--build-id=none)\nadd_library(core"
+    )  # it covers the stage's path
     write(
         project.source / "CMakeLists.txt",
         text.replace("file(GLOB", f"set(CMAKE_C_COMPILER_LAUNCHER {project.home}/count)\nfile(GLOB"),
@@ -113,7 +116,7 @@ def test_a_refused_flag_shows_early_and_its_tried_fix_works(site, lab):
     recipe = counted(site, project, "refused")
     failed = install(site, "refused")
     assert failed.returncode != 0 and len(set(project.take())) <= FEW
-    (fix,) = printed(re.sub(r"(?m)^[ >]*\d* *(  fix )", r"\1", failed.output), "fix")
+    fix = re.search(r"  fix +(.*`)", failed.output)[1]
     append(recipe, f"    {snippets(fix)[0]}")
     assert resume(resume_line(failed.output)).returncode == 0
 

@@ -96,11 +96,9 @@ def _watch_installer(installer: Any) -> None:
         self.torchhooks = (list(packages), options)
 
     def watched_install(self: Any) -> Any:
-        from .whole_run import installing
+        from .hooks import around_the_run
 
-        if not self.torchhooks[0]:
-            return install(self)
-        with installing(*self.torchhooks):
+        with around_the_run(*self.torchhooks):
             return install(self)
 
     installer.__init__, installer.install = create_and_note, watched_install

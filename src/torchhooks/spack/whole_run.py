@@ -80,12 +80,10 @@ def _comes_from_a_cache(spec: Any, is_root: bool, options: Mapping[str, Any]) ->
 @contextmanager
 def installing(packages: Sequence[Any], options: Mapping[str, Any]) -> Iterator[None]:
     """Wraps the installer's whole run."""
-    from .hooks import never_breaking
-
     supervised: list[Any] = []
     command = ResumeCommand.of_this_process("spack", [os.path.abspath(sys.argv[0]), *sys.argv[1:]], "SPACK_")
     try:
-        with never_breaking(packages[0].spec), suppress(UsageError):  # the package's own turn reports bad settings
+        with suppress(UsageError):  # the package's own turn reports bad settings
             settings, roots = load_build_settings(), [package.spec for package in packages]
             nodes = (node for root in roots for node in root.traverse() if not node.external)
             if not options.get("fake") and any(_is_supervised(node, settings) for node in nodes):

@@ -75,13 +75,14 @@ class Scanner:
             yield include, beside or self._find(include.name, folders)
 
     def _search(self, name: str, folders: tuple[str, ...]) -> str:
+        if os.path.isabs(name):
+            return name if self._own_folders((os.path.dirname(name),)) else ""
         top = name.partition("/")[0]
         for folder in folders:
-            names = self._names(folder)
-            if top in names or top in (".", "..") or self.to_be_generated:
-                path = f"{folder}/{name}" if "./" not in name else _absolute(folder, name)
-                if path in self.to_be_generated or ((top in names or top in (".", "..")) and os.path.isfile(path)):
-                    return path
+            path = _absolute(folder, name) if "./" in name else f"{folder}/{name}"
+            may_exist = top in self._names(folder) or top in (".", "..")
+            if path in self.to_be_generated or (may_exist and os.path.isfile(path)):
+                return path
         return ""
 
     def _names_in(self, folder: str) -> frozenset[str]:
