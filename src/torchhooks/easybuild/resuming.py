@@ -16,6 +16,7 @@ from easybuild.tools.filetools import det_lock_path
 
 from ..building.resuming import advice
 from ..building.resuming.command import ResumeCommand
+from ..building.resuming.conditions import digest
 from ..building.resuming.kept import Kept
 from ..building.resuming.suites import log_of
 from ..host.files import folders_above, is_within, read_bytes
@@ -37,6 +38,11 @@ def resume_command(*more: str) -> ResumeCommand:
 def builds_anything() -> bool:
     only = ("extended_dry_run", "module_only", "sanity_check_only")
     return not any(map(build_option, only)) and build_option("stop") != "fetch"
+
+
+def as_it_stands(cfg: Any) -> str:
+    """Names a package so that a change to its easyconfig gives another name."""
+    return f"{cfg.full_mod_name} {digest(cfg.rawtxt)}"
 
 
 def _lock_note(path: str) -> str:
@@ -122,7 +128,7 @@ class Resumable:
             raise
         has_test_cases = self.block.cfg.get_ref("tests") and not build_option("skip_test_cases")
         if self.block.current_step == ("testcases" if has_test_cases else "package"):
-            self.command.note("finished", self.block.full_mod_name)
+            self.command.note("finished", as_it_stands(self.block.cfg))
             self._finish()
 
     def _finish(self) -> None:

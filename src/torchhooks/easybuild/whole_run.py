@@ -6,10 +6,12 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from easybuild.framework.easyblock import get_easyblock_instance
 from easybuild.framework.easyconfig.easyconfig import EasyConfig
+from easybuild.tools.build_log import EasyBuildError
 from easybuild.tools.config import build_option, build_path
 from easybuild.tools.environment import restore_env
 from easybuild.tools.filetools import mkdir
@@ -26,7 +28,7 @@ from ..settings.layers import Settings
 from . import recipe
 from .forecast import without_dry_run
 from .layers import layered, recipe_layers
-from .resuming import builds_anything, remove_stale_locks, resume_command
+from .resuming import as_it_stands, builds_anything, remove_stale_locks, resume_command
 from .unpacking import download, unpack
 from .wrapping import site_settings
 
@@ -49,11 +51,11 @@ def start(entries: list[Entry]) -> None:
     if command.is_resumed:
         remove_stale_locks()
         entries[:] = [entry for entry in entries if not _is_done(entry)]
+    for entry in entries:
+        command.note("planned", entry["full_mod_name"])
     if not (builds_anything() and any(map(_is_in_scope, entries))):
         return
     command.write()
-    for entry in entries:
-        command.note("planned", entry["full_mod_name"])
     # A run that goes on after a failure owes its caller a result for each package.
     goes_on = any(build_option(name, default=None) for name in ("dump_test_report", "upload_test_report", "keep_going"))
     supervisor, jobs = Supervisor(site_settings(), "easybuild", _say), list[Job]()
@@ -74,7 +76,7 @@ def _is_done(entry: Entry) -> bool:
     """The script adds --rebuild, since a failed build may have left a module. That is not meant for the others."""
     command, name = resume_command(), entry["full_mod_name"]
     planned = command.noted("planned")
-    is_done = name in command.noted("finished") or (bool(planned) and name not in planned)
+    is_done = as_it_stands(entry["ec"]) in command.noted("finished") or (bool(planned) and name not in planned)
     return is_done and bool(modules_tool().exist([name])[0])
 
 
@@ -86,7 +88,8 @@ def _try_sources(entries: Sequence[Entry], jobs: list[Job]) -> Iterator[tuple[li
         if time.monotonic() > deadline:
             yield [not_checked("late_sources", entry["full_mod_name"])], settings
             continue
-        with without_dry_run():
+        faults: list[Fault] = []
+        with without_dry_run(), suppress(EasyBuildError):  # its own turn will report that
             # An easyblock modifies its easyconfig, so give it a fresh copy.
             own = EasyConfig(entry["ec"].path, validate=False, hidden=entry["ec"].hidden)
             block = get_easyblock_instance({"ec": own, "spec": own.path})

@@ -79,8 +79,8 @@ def _room(needs: Sequence[_Need]) -> Iterator[Fault]:
     for purposes in wanted.values():
         (folder, _), total = next(iter(purposes.values())), sum(amount for _, amount in purposes.values())
         facts = {"purposes": abridged(list(purposes)), "needed": size(total)}
-        # A full TMPDIR or /dev/shm is not certain to be used, and the old installation may still make room.
-        if (said := limits.refusal_to_write(folder)) and "build" in purposes:
+        # Only a tool's build directory is sure to be used as it is: an old installation, say, may still make room.
+        if (said := limits.refusal_to_write(folder)) and "build" in purposes and needs[0].job.prefix:
             yield Fault("disk-full", NoRoomAtAll(folder), facts={**facts, "said": said}, grade=Grade.SEEN)
         elif said or (total and (said := limits.shortage_of_room(folder, total))):
             facts = {**facts, "needed": size(total) if total else "", "said": said}

@@ -37,6 +37,7 @@ class ResumeCommand:
         """Without `words`, it is a script that has been written already."""
         self.path, self._lines, self._words = path, lines, words
         self.is_written, self.is_resumed, self._lock = not words, is_resumed(), -1
+        self._unwritten_notes: list[tuple[str, str]] = []
 
     @classmethod
     def of_this_process(cls, tool: str, words: Sequence[str], prefix: str) -> ResumeCommand:
@@ -69,6 +70,8 @@ class ResumeCommand:
         self.path, self.is_written = path, True
         if self.claim():
             open(f"{path}.notes", "w").close()
+        for note in self._unwritten_notes:
+            self.note(*note)
 
     def __str__(self) -> str:
         return f"sh {shlex.quote(self.path)}" if self.is_written else shlex.join(self._words)
@@ -84,13 +87,16 @@ class ResumeCommand:
         return True
 
     def note(self, event: str, subject: str) -> None:
-        if self.is_written:
-            with suppress(OSError), open(f"{self.path}.notes", "a", errors="surrogateescape") as notes:
-                print(event, subject, file=notes)
+        if not self.is_written:  # it may turn out only later that the run has a package in scope
+            self._unwritten_notes.append((event, subject))
+            return
+        with suppress(OSError), open(f"{self.path}.notes", "a", errors="surrogateescape") as notes:
+            print(event, subject, file=notes)
 
     def noted(self, event: str) -> set[str]:
-        notes = (line.partition(" ") for line in read_stream(f"{self.path}.notes").splitlines())
-        return {subject for kind, _, subject in notes if kind == event}
+        lines = read_stream(f"{self.path}.notes").splitlines() if self.is_written else ()
+        notes = [*self._unwritten_notes, *(line.partition(" ")[::2] for line in lines)]
+        return {subject for kind, subject in notes if kind == event}
 
     def remove(self) -> None:
         if self.is_written:
