@@ -133,7 +133,10 @@ def resume():
     run = timed("resumed", command, PYTEST_PLUGINS="fail_one_suite")
     assert not FINDING.search(run.printed), FINDING.findall(run.printed)
     log = max(SITE.glob("software/PyTorch/2.6.0/easybuild/*.log")).read_text(errors="replace")
-    objects, suites = re.findall(r"Building \w+ object", log), set(re.findall(r"^Running (\S+) \d+/\d+", log, re.M))
+    objects, suites = (
+        re.findall(r"(?m)^ *\[\d+/\d+\] .* -c ", log),
+        set(re.findall(r"^Running (\S+) \d+/\d+", log, re.M)),
+    )
     return f"{with_our_share(run, installed_report('PyTorch'))}\n  {len(objects)} objects built; suites run: {suites}"
 
 

@@ -15,6 +15,7 @@ from lab import cli, write
 from torchhooks import UsageError
 from torchhooks.building.cuda.plan import plan_cuda
 from torchhooks.building.description import Build
+from torchhooks.building.history import History
 from torchhooks.building.session import Session
 from torchhooks.findings.severity import Occasion
 from torchhooks.gpu.cuda.capability import parse_capabilities
@@ -270,7 +271,7 @@ def test_a_long_list_may_overflow_a_link(build):
 
 
 def test_ctrl_c_ends_the_helper_without_a_traceback(build):
-    session = Session(build, Settings(), plan_cuda(build))
+    session = Session(build, Settings(), plan_cuda(build), History(), None)
     record = f"{session.folder}/lines.json"
     os.mkfifo(record)
     command = ["/bin/sh", f"{session.folder}/helper", "setup-py", record]

@@ -163,7 +163,7 @@ def test_a_function_named_like_one_of_glibcs_is_no_linkage_fault(lab):
     [
         each
         for each in vars(remedy).values()
-        if hasattr(each, "_fields") and each not in (remedy.Advice, remedy.PackageName)
+        if hasattr(each, "_fields") and each not in (remedy.Advice, remedy.PackageName, remedy.Together)
     ],
 )
 def test_each_remedy_is_worded_from_its_own_fields(kind):

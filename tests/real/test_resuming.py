@@ -163,6 +163,21 @@ def test_extensions_of_a_bundle_that_setuptools_compiles(eb):
     assert_like_a_fresh_build(eb, recipe)
 
 
+def test_a_setup_py_that_runs_cmake_twice_as_pytorchs_does(eb):
+    eb.project.write(module_c="int g;")
+    setup = """import setuptools, subprocess
+subprocess.run("test -d build/CMakeFiles || cmake -B build -GNinja; cmake --build build", shell=True, check=True)
+setuptools.setup(name="many", version="1.0", packages=[], ext_modules=[setuptools.Extension("unused", ["module.c"])])"""
+    write(eb.project.source / "setup.py", setup)
+    options = {
+        "buildcmd": "python setup.py build",
+        "options": {"modulename": False},
+        "sanity_check_commands": ["false"],
+    }
+    failed, first = eb.eb(eb.recipe("PythonPackage", **options))
+    assert sorted(first) == sorted(ALL) and eb.resume(failed)[1] == []
+
+
 def test_a_library_that_cannot_load_never_reaches_its_tests_and_one_without_its_run_path_does(eb):
     ran = eb.site.home / "ran"
     tests = f"enable_testing()\nadd_test(NAME t COMMAND touch {ran})"

@@ -149,7 +149,7 @@ class EditBuildFiles(NamedTuple):
     paths: tuple[str, ...]  # below the top of the source
     old: str
     new: str
-    top: str
+    command: str  # which makes the edit where the source lies now
 
 
 class Together(NamedTuple):

@@ -132,12 +132,12 @@ class Child:
         self.end()
 
 
-def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None, seconds: float = 60) -> str:
+def output_of(command: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
     """Returns all that a quick command prints, or nothing if it cannot be run or does not finish."""
     import subprocess
 
     try:
-        finished = Child(command, environment, stderr=subprocess.STDOUT).finish(seconds)
+        finished = Child(command, environment, stderr=subprocess.STDOUT).finish(60)
     except OSError:
         return ""
     return "" if finished.status is None else redacted(os.fsdecode(finished.output))

@@ -7,7 +7,7 @@ that directory. So the subclasses read the generated files instead.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Graph(ABC):
     def __init__(self, project: Project) -> None:
         self.project = project
         self.lines: list[LinkLine] = []  # includes the commands that create static libraries
+        self._before_steps: dict[str, set[str]] = {}
         self.outputs: set[str] = set()  # the library files that the build says it will make
         self.steps: dict[
             str, list[Step]
@@ -58,18 +59,24 @@ class Graph(ABC):
     def line_making(self) -> dict[str, LinkLine]:
         return {line.output: line for line in self.lines}
 
-    def reached(self, nodes: Iterable[str]) -> set[str]:
+    def reached(self, nodes: Iterable[str], known: Container[str] = ()) -> set[str]:
+        """Returns the nodes and all that they need, but for what is `known` and what only that needs."""
         queue = list(nodes)
         seen = set(queue)
         for node in queue:
-            new = set(self.needs(node)) - seen
+            new = {need for need in self.needs(node) if need not in seen and need not in known}
             seen |= new
             queue += new
         return seen
 
+    def before_step(self, step: str) -> set[str]:
+        if step not in self._before_steps:
+            self._before_steps[step] = self.reached([step])
+        return self._before_steps[step]
+
     def has_step_before(self, line: LinkLine, among: set[str]) -> bool:
         """Whether a custom step may run before the link. Any step that does not depend on the link may."""
-        return any(step == line.node or line.node not in self.reached([step]) for step in self.steps.keys() & among)
+        return any(step == line.node or line.node not in self.before_step(step) for step in self.steps.keys() & among)
 
     def siblings(self, line: LinkLine) -> list[LinkLine]:
         """Returns the link lines of the project's own libraries that `line` links."""

@@ -16,6 +16,7 @@ from ...auditing.installation.families import link_name
 from ...binary.elf.symbols import Reference
 from ...binary.loader.files import Files
 from ...findings.remedy import AddFlags, EditBuildFiles, Recompile, Remedy, ReplaceFlag, Together
+from ...findings.wording.recipe_code import sed_command
 from ...gpu.sources import build_files
 from ...host.files import read_text
 from ..running_build import RunningBuild
@@ -114,7 +115,8 @@ class Surroundings:
         for top in [source] if source else self.running.project_sources():
             files = [path for path in build_files(top) if stands_alone.search(read_text(path))]
             if files:
-                return EditBuildFiles(tuple(os.path.relpath(path, top) for path in files), old, new, top)
+                paths = tuple(os.path.relpath(path, top) for path in files)
+                return EditBuildFiles(paths, old, new, sed_command(paths, old, new, shlex.quote(top)))
         is_newer = "++" in old and new[-2:] > old[-2:]
         return Recompile(f"-std=c++{new[-2:]}") if old.startswith("-std=") and is_newer else ReplaceFlag(old, new)
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from ..cmake.generated import Project, project_around
 from ..cmake.goals import Goals, of_cmake_build, of_ninja, of_running_build
-from ..resuming.restoring import restore_for_cmake
 from ..running_build import RunningBuild
 from .fixes import try_fixes
 from .rounds import AS_IT_IS, Rounds, State
@@ -58,8 +57,4 @@ def _start(running: RunningBuild, project: Project, plan: str, command: Sequence
     goals = _goals(project, command)
     if not goals.names or not running.settings.changes_builds:
         return nothing
-    rounds = _rounds(running, project, plan, State(goals), command)
-    if isinstance(rounds, NinjaRounds):
-        rounds.regenerate()
-    restore_for_cmake(running, project, lambda: rounds.graph)
-    return rounds.next(None) if running.compiles_first and rounds.objects else nothing
+    return _rounds(running, project, plan, State(goals), command).next(0)

@@ -17,6 +17,7 @@ from ..cmake.generated import Compile, Project
 from ..cmake.goals import Goals
 from ..cmake.graph import Graph
 from ..early_checks.links.command import library_words
+from ..resuming.restoring import restore_for_cmake
 from ..running_build import RunningBuild
 from .choice import Hints, choose
 from .failures import Failure, failures_in
@@ -25,7 +26,7 @@ from .steps import generated_files, is_a_download
 
 AS_IT_IS = '"$@" && exit'
 _NO_NETWORK = re.compile(r"(?i)(could not|couldn't|unable to|failed to) (resolve|connect)|network is unreachable")
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 10
 
 
 @dataclass
@@ -58,16 +59,31 @@ class Rounds(ABC):
     def first_round(self) -> str: ...
 
     @abstractmethod
+    def as_it_is(self) -> str: ...
+
+    @abstractmethod
     def after(self, status: int) -> str: ...
 
     @abstractmethod
     def command_for_download(self, node: str, stamp: str) -> Sequence[str]: ...
 
-    def next(self, status: int | None) -> str:
+    def regeneration(self) -> str:
+        """Returns the code that must run before the build's files are read, if any."""
+        return ""
+
+    def _begin(self) -> str:
+        restore_for_cmake(self.running, self.project, self.graph)
+        if not (self.running.compiles_first and self.objects):
+            return self.as_it_is()
+        return self._downloads() or self.first_round()
+
+    def next(self, status: int) -> str:
         state = self.state
         state.rounds += 1
-        if status is None:
-            code = self._downloads() or self.first_round()
+        if state.phase == "start" and (code := self.regeneration()):
+            state.phase = "regenerated"
+        elif state.phase in ("start", "regenerated"):
+            code = self._begin()
         elif state.phase == "downloads":
             is_offline = status and _NO_NETWORK.search(read_text(f"{self.plan}.log"))
             code = f"exit {status}" if is_offline else self.first_round()

@@ -1,7 +1,7 @@
 """Tells what a project's custom commands may do to the files that a compiler reads."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from ..cmake.generated import HEADERS, SOURCES
 from ..cmake.graph import Graph, Step
@@ -47,12 +47,11 @@ def generated_files(graph: Graph) -> set[str]:
     return {path for steps in graph.steps.values() for step in steps for path in step.outputs}
 
 
-def unordered_steps(graph: Graph, among: Collection[str], node: str, done: Iterable[str]) -> list[str]:
+def unordered_steps(graph: Graph, among: Collection[str], node: str, done: Collection[str]) -> list[str]:
     """Returns the steps that may write code before `node` is built, though the project does not say that they do."""
-    before = graph.reached(done)
-    return [
-        other
-        for other, steps in graph.steps.items()
-        if other in among and other not in before and any(map(may_make_code, steps))
-        if node not in graph.reached([other])
+    steps = (other for other in graph.steps if other in among and other not in done)
+    unordered = [
+        other for other in steps if any(map(may_make_code, graph.steps[other])) and node not in graph.before_step(other)
     ]
+    before = graph.reached(done) if unordered else set()
+    return [other for other in unordered if other not in before]

@@ -79,6 +79,9 @@ class MakeRounds(Rounds):
                 return False
         return True
 
+    def as_it_is(self) -> str:
+        return ""
+
     def first_round(self) -> str:
         state, graph = self.state, self.graph
         ready = set(filter(self._can_run_ahead, set(self.objects.values())))

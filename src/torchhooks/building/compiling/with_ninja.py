@@ -11,7 +11,6 @@ import shlex
 from collections.abc import Sequence
 from functools import cache, cached_property
 
-from ...host.children import output_of
 from ..cmake.generated import Project
 from ..cmake.ninja import NinjaGraph
 from ..running_build import RunningBuild
@@ -21,7 +20,6 @@ from .rounds import AS_IT_IS, Rounds, State, say
 from .steps import is_external, makes_code, unordered_steps
 
 _FEW_OBJECTS, _SMALL_SHARE = 8, 0.05
-_SECONDS_TO_CONFIGURE = 86400
 _CHAIN = "torchhooks_first_"
 
 
@@ -36,16 +34,11 @@ class NinjaRounds(Rounds):
     def graph(self) -> NinjaGraph:
         return NinjaGraph(self.project, self.state.goals.file)
 
-    def regenerate(self) -> None:
+    def regeneration(self) -> str:
         """Lets CMake run again if a build file has changed. Ninja would not do that for our copy of the manifest."""
         file = self.state.goals.file
-        said = output_of(
-            [self.project.make_program, "-C", self.project.build, "-f", file, file],
-            self.running.environment,
-            _SECONDS_TO_CONFIGURE,
-        )
-        if "no work to do" not in said:
-            print(said, end="", flush=True)
+        command = shlex.join([self.project.make_program, "-C", self.project.build, "-f", file, file])
+        return f'said=$({command} 2>&1); case $said in *"no work to do"*) ;; *) printf "%s\\n" "$said" ;; esac'
 
     def command_for_download(self, node: str, stamp: str) -> Sequence[str]:
         name = os.path.relpath(stamp, self.project.build)
@@ -58,12 +51,13 @@ class NinjaRounds(Rounds):
             for node, steps in graph.steps.items()
             if node in self.to_build and any(map(makes_code, steps)) and self._is_quick(node)
         ]
-        self.state.chosen = self.choose_among(self.objects.keys() - graph.reached(generators))
+        for_generators = graph.reached(generators)
+        self.state.chosen = self.choose_among(path for path in self.objects if path not in for_generators)
         self.state.waits = dict.fromkeys(self.state.chosen, generators)
         return self._reordered()
 
     def _is_quick(self, step: str) -> bool:
-        before = self.graph.reached([step])
+        before = self.graph.before_step(step)
         if any(is_external(one) for node in self.graph.steps.keys() & before for one in self.graph.steps[node]):
             return False
         return len(self.objects.keys() & before) <= max(_FEW_OBJECTS, _SMALL_SHARE * len(self.objects))
@@ -71,12 +65,11 @@ class NinjaRounds(Rounds):
     def _reordered(self) -> str:
         state, graph = self.state, self.graph
         if not state.chosen:
-            return self._as_it_is()
+            return self.as_it_is()
         first: dict[str, None] = {}
         for path in state.chosen:
-            first.update(
-                dict.fromkeys([*sorted(graph.reached([path, *state.waits[path]]) - first.keys() - {path}), path])
-            )
+            needed = graph.reached([path, *state.waits[path]], known=first)
+            first.update(dict.fromkeys([*sorted(needed - {path}), path]))
         head, rest = graph.in_order(first, state.waits)
         length = self._longest_chain()
         check = shlex.join(["/bin/sh", f"{self.running.folder}/helper", "first-objects", *state.goals.names])
@@ -109,7 +102,7 @@ class NinjaRounds(Rounds):
     def _unordered_steps_of_any(self) -> bool:
         return any(map(self._unordered_steps, self.state.chosen))
 
-    def _as_it_is(self) -> str:
+    def as_it_is(self) -> str:
         self.state.phase = "as it is"
         return AS_IT_IS
 
@@ -118,11 +111,11 @@ class NinjaRounds(Rounds):
         if state.phase != "reordered" or status > 128:
             return f"exit {status}"
         if status == 0:
-            return self._as_it_is() if self._remove_outdated_objects() else "exit 0"
+            return self.as_it_is() if self._remove_outdated_objects() else "exit 0"
         moved = self.graph.reached([*state.chosen, *(step for steps in state.waits.values() for step in steps)])
         failures = self.new_failures()
         if not failures:
-            return self._as_it_is() if self._may_be_a_moved_step(moved) else f"exit {status}"
+            return self.as_it_is() if self._may_be_a_moved_step(moved) else f"exit {status}"
         if any(failure.command.output not in moved or self._is_final(failure) for failure in failures):
             return f"exit {status}"
         return self._later(failures)
@@ -143,7 +136,7 @@ class NinjaRounds(Rounds):
         for path in (failure.command.output for failure in failures):
             say(f"{os.path.basename(path)} may need a file that a later step makes, so it is tried again after that")
             if path not in state.chosen:
-                return self._as_it_is()
+                return self.as_it_is()
             steps = self._unordered_steps(path)
             if all(map(self._is_quick, steps)):
                 state.waits[path] = [*state.waits[path], *steps]
@@ -151,7 +144,7 @@ class NinjaRounds(Rounds):
                 state.chosen.remove(path)
                 del state.waits[path]
         has_a_cycle = self.graph.reached(step for steps in state.waits.values() for step in steps) & {*state.waits}
-        return self._as_it_is() if any(state.waits[path] for path in has_a_cycle) else self._reordered()
+        return self.as_it_is() if any(state.waits[path] for path in has_a_cycle) else self._reordered()
 
     def _remove_outdated_objects(self) -> bool:
         """Removes the objects whose headers a step has written since, with no dependency to tell Ninja so."""

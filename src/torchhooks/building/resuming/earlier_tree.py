@@ -5,12 +5,12 @@ from __future__ import annotations
 import filecmp
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from ...binary.elf.header import read_header, read_sections
 from ...binary.elf.source import ElfError, NotElfError, Source
-from ...host.files import is_within, read_bytes
+from ...host.files import is_within, read_bytes, read_stream
 from ..cmake.generated import HEADERS
 from .conditions import Conditions
 from .kept import Kept
@@ -41,15 +41,24 @@ def is_whole(path: str) -> bool:
         return False
 
 
+def _settle(kept: Kept, paths: Iterable[str]) -> None:
+    with open(f"{kept.now}/settled", "a", errors="surrogateescape") as file:
+        file.writelines(f"{path}\0" for path in paths)
+
+
 class EarlierTree:
-    def __init__(self, kept: Kept, attempt: str, before: Conditions, now: Conditions) -> None:
+    def __init__(self, kept: Kept, attempt: str, folder: str, before: Conditions, now: Conditions) -> None:
+        self._own_folder = f"{folder}/"
         self.kept, self.attempt, self.before, self.now = kept, attempt, before, now
         self.changed: list[str] = []
         self.added: list[str] = []
 
     @classmethod
     def claim(cls, kept: Kept | None, subject: str, now: Conditions) -> EarlierTree | None:
-        """Notes the conditions for the next attempt. The first time, returns the earlier attempt if it is of use."""
+        """Notes a build directory's conditions for the next attempt.
+
+        The first time, it returns the earlier attempt if that is of use.
+        """
         if kept is None or not os.path.isdir(kept.now):
             return None
         if noted := kept.read_note(kept.now, subject):
@@ -57,12 +66,13 @@ class EarlierTree:
                 kept.write_note(subject, now._replace(compiling=""))
             return None
         kept.write_note(subject, now)
+        _settle(kept, [f"{subject}/"])
         attempt = kept.latest_with(subject)
         if attempt is None:
             return None
         noted = kept.read_note(attempt, subject)
         os.remove(kept.note_path(attempt, subject))
-        return cls(kept, attempt, Conditions(*noted), now) if noted and noted[0] == now.compiling else None
+        return cls(kept, attempt, subject, Conditions(*noted), now) if noted and noted[0] == now.compiling else None
 
     @property
     def was_killed(self) -> bool:
@@ -79,7 +89,12 @@ class EarlierTree:
     def give_back_dates(self) -> None:
         """Gives each unchanged file its earlier date, and makes each changed one newer than all that was built."""
         began = os.stat(f"{self.kept.now}/began").st_mtime_ns
+        # The dates of what an earlier build of this attempt has made or got back are in its tool's records.
+        settled = set(read_stream(f"{self.kept.now}/settled").split("\0"))
+        folders = tuple(path for path in settled if path.endswith("/") and not self._own_folder.startswith(path))
         for path in files_below(self.kept.tree):
+            if path in settled or (path.startswith(folders)):
+                continue
             with suppress(OSError):  # a file that cannot be read is no input
                 status, old = os.lstat(path), self.old(path)
                 if not stat.S_ISREG(status.st_mode):
@@ -106,4 +121,5 @@ class EarlierTree:
         for path in present:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.replace(self.old(path), path)
+        _settle(self.kept, present)
         return len(present)

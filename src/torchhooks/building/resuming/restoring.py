@@ -10,7 +10,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...findings.wording.phrases import count
 from ...host.children import Child
@@ -34,11 +34,10 @@ def _note(running: RunningBuild, number: int) -> None:
         print(f"torchhooks: {count(number, 'object')} of the earlier attempt came back", flush=True)
 
 
-def restore_for_cmake(running: RunningBuild, project: Project, read_graph: Callable[[], Graph]) -> None:
+def restore_for_cmake(running: RunningBuild, project: Project, graph: Graph) -> None:
     if running.kept is None:
         return
     is_ninja = "Ninja" in project.generator
-    graph = read_graph()
     first_of_each = (graph.compile_of(line.objects[0]) for line in graph.lines if line.objects)
     flags = " ".join(word for command in first_of_each if command for word in command.words)
     steps = "" if is_ninja else sorted(step.commands for steps in graph.steps.values() for step in steps)

@@ -1,7 +1,6 @@
 """Turns a group of faults into a finding, in the terms of the tool: "shell", "easybuild" or "spack"."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
@@ -10,14 +9,14 @@ from ...knowledge import messages, table
 from ..fault import Fault
 from ..grouping import Group, remedies_of
 from ..recipe import Recipe
-from ..remedy import AddDependency, Advice, EditBuildFiles, Link, Remedy, SetVariable, Together, as_data, kind_of
+from ..remedy import AddDependency, Advice, Link, Remedy, SetVariable, Together, as_data, kind_of
 from ..report import Finding
 from ..roles import rule_for
 from ..severity import ERROR, WARNING
 from ..stored_waivers import covered_by
 from ..waivers import Ruling
 from .phrases import abridged
-from .recipe_code import Additions, is_a_dependency, is_filtered, part_of, pasted_fields, sed_command
+from .recipe_code import Additions, is_a_dependency, is_filtered, part_of, pasted_fields
 from .templates import fields_of, fill
 
 
@@ -162,8 +161,6 @@ def _remedy_words(remedy: Remedy, faults: Sequence[Fault], recipe: Recipe, tool:
     if isinstance(remedy, Link) and not remedy.libraries:
         template = wordings["unnamed"]
     pasted = {} if tool == "shell" else pasted_fields(remedy, faults, recipe, tool, additions)
-    if isinstance(remedy, EditBuildFiles):
-        pasted["command"] = sed_command(remedy, shlex.quote(remedy.top))
     return fill(template, {**remedy._asdict(), **pasted}, tool)
 
 

@@ -132,11 +132,11 @@ def _in_the_spec(part: Part, kinds: Sequence[str], flags: Sequence[str]) -> str:
     return _words("without_recipe", flags=words, package=part.name) if part.name else ""
 
 
-def sed_command(edit: EditBuildFiles, quoted_top: str) -> str:
+def sed_command(paths: Sequence[str], old: str, new: str, quoted_top: str) -> str:
     """Returns a command that replaces the flag wherever it is a whole word."""
-    old, new = (re.sub(r"[][\\/.*^$&]", r"\\\g<0>", flag) for flag in (edit.old, edit.new))
+    old, new = (re.sub(r"[][\\/.*^$&]", r"\\\g<0>", flag) for flag in (old, new))
     script = rf"s/{old}\([^[:alnum:]_=+.-]\|$\)/{new}\1/g"
-    return " ".join(["sed -i", shlex.quote(script), *(f"{quoted_top}/{shlex.quote(path)}" for path in edit.paths)])
+    return " ".join(["sed -i", shlex.quote(script), *(f"{quoted_top}/{shlex.quote(path)}" for path in paths)])
 
 
 def _package_to_add(link: Link, faults: Sequence[Fault], recipe: Recipe, tool: str) -> object:
@@ -199,7 +199,7 @@ class _Easyconfig:
 
     def edit_files(self, edit: EditBuildFiles) -> str:
         # This goes first, since the recipe's own text may end with variables for the build command.
-        code = self.text(f"{sed_command(edit, _TOP)} && ").replace(
+        code = self.text(f"{sed_command(edit.paths, edit.old, edit.new, _TOP)} && ").replace(
             _TOP, "." if self.part.is_extension else "%(start_dir)s"
         )
         prefix = next(iter(self.part.command_prefixes), CommandPrefix("preconfigopts"))
