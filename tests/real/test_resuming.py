@@ -1,6 +1,7 @@
 """A failed `eb` is followed by the command that it prints, and the compiler's real runs are counted."""
 
 import json
+import os
 import re
 import subprocess
 
@@ -96,6 +97,7 @@ def test_after_a_failed_test_and_a_failed_test_case_nothing_is_compiled(eb):
     resumed, compiled = eb.resume(failed)
     assert_built(resumed)
     assert compiled == [] and not list(eb.site.home.glob("build/*"))
+    assert not os.listdir(f"{os.environ['XDG_STATE_HOME']}/torchhooks/resume")
 
 
 def test_an_audit_error_stops_it_until_it_is_waived(eb):

@@ -42,9 +42,16 @@ def pre_build_and_install_loop_hook(entries: list[Any], *_: Any, **__: Any) -> N
 
 def post_build_and_install_loop_hook(results: list[Any], *_: Any, **__: Any) -> None:
     if is_usable():
+        from .whole_run import note_results
+
+        note_results(results)
+
+
+def end_hook(*_: Any, **__: Any) -> None:
+    if is_usable():
         from .whole_run import end
 
-        end(results)
+        end()
 
 
 def parse_hook(easyconfig: Any, *_: Any, **__: Any) -> None:
@@ -84,4 +91,5 @@ HOOKS = (
     pre_fetch_hook,
     pre_ready_hook,
     pre_sanitycheck_hook,
+    end_hook,
 )

@@ -33,6 +33,7 @@ from .unpacking import download, unpack
 from .wrapping import site_settings
 
 Entry = Mapping[str, Any]
+_successes: list[bool] = []
 
 
 def _say(text: str) -> None:
@@ -67,8 +68,13 @@ def start(entries: list[Entry]) -> None:
             raise
 
 
-def end(results: Sequence[tuple[Entry, Mapping[str, Any]]]) -> None:
-    if all(result.get("success") for _, result in results):
+def note_results(results: Sequence[tuple[Entry, Mapping[str, Any]]]) -> None:
+    """An easystack has a loop of builds for each of its entries."""
+    _successes.extend(bool(result.get("success")) for _, result in results)
+
+
+def end() -> None:
+    if _successes and all(_successes) and builds_anything():
         resume_command().remove()
 
 

@@ -11,7 +11,8 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do
     status=$?
     [ $status != 0 ] && [ -f "$session/may-retry" ] || break
     case $status:$said in
-        137:* | *Killed* | *"signal 9"* | *[Mm]emory*) /bin/sh "$session/queue" retry $$ $status "$(printf %.2000s "$said")" || break ;;
+        137:* | *Killed* | *"signal 9"* | *[Mm]emory*)
+            printf '%s\n' "$said" | /bin/sh "$session/queue" retry $$ $status || break ;;
         *) break ;;
     esac
 done

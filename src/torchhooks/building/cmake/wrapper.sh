@@ -30,13 +30,13 @@ if [ "$tool" != cmake ]; then
         previous=
         [ "$argument" != -C ] || previous=-C
     done
-    [ -f "$folder/CMakeFiles/torchhooks/project" ] || exec "$real" "$@"
+    [ -n "$TORCHHOOKS_FILES" ] && [ -f "$folder/CMakeFiles/torchhooks/project" ] || exec "$real" "$@"
     exec /bin/sh "$TORCHHOOKS_FILES/in_rounds.sh" "$folder" "$real" "$@"
 fi
 
 [ "$1" != --build ] || (cd -- "$2" && pwd -P) 2>/dev/null >> "$session/built"
 [ "$1" != --build ] || [ ! -f "$2/build.ninja" ] || printf '%s\0' "$PWD" "$@" 2>/dev/null > "$session/ninja-build"
-if [ "$1" = --build ] && [ -f "$2/CMakeFiles/torchhooks/project" ]; then
+if [ "$1" = --build ] && [ -n "$TORCHHOOKS_FILES" ] && [ -f "$2/CMakeFiles/torchhooks/project" ]; then
     exec /bin/sh "$TORCHHOOKS_FILES/in_rounds.sh" "$2" "$real" "$@"
 fi
 [ $# -gt 0 ] || exec "$real"

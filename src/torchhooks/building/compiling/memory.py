@@ -32,8 +32,10 @@ def most_jobs(session: str) -> int:
     return min(map(int, read_stream(f"{session}/most-jobs").split()), default=0)
 
 
-def main(session: str, action: str, process: str, status: str = "0", said: str = "") -> int:
+def main(session: str, action: str, process: str, status: str = "0") -> int:
+    """`action` is "wait", or "retry" with what the failed command said on standard input."""
     try:
+        said = os.fsdecode(sys.stdin.buffer.read()) if action == "retry" else ""
         if action == "retry" and not (ran_out_of_memory(int(status), said) and _lower_the_limit(session, process)):
             return STOP
         _wait_for_a_turn(session, process)

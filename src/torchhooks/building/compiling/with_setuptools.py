@@ -23,6 +23,8 @@ _RULES = "rule first\n  command = $line\nrule first_with_headers\n  command = $l
 def answer(running: RunningBuild, exchange: str, build_temp: str, driver: str) -> None:
     done, record = restore_for_setuptools(running, build_temp, uses_ninja=driver == "ninja")
     lines = _lines_by_object(read_text(f"{exchange}/commands", LARGEST) or "[]") if running.compiles_first else {}
+    if driver == "ninja":  # only there does it share its logs with the real build
+        lines = {path: found for path, found in lines.items() if found[1] == build_temp}
     commands = {path: Compile(tuple(split_command(line, folder)), folder) for path, (line, folder) in lines.items()}
     roots = [os.getcwd(), *filter(None, [running.build.source])]
     chosen = choose(commands, {}, Scanner(roots), Hints(running.history.failed, running.build.patched))

@@ -229,7 +229,8 @@ def _import_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if getattr(sys, "argv", None) == ["-c", "clean", "--all"] and os.path.exists(f"{_SESSION}/resumable"):
         os._exit(0)  # pip has a failed setup.py remove its objects, which the next attempt needs
-    sys.meta_path.insert(0, _Finder("setuptools.command.build_ext", _watch_build_ext))
+    if hasattr(sys, "addaudithook"):  # Python 3.8, which extensions.py needs
+        sys.meta_path.insert(0, _Finder("setuptools.command.build_ext", _watch_build_ext))
     if os.path.basename(getattr(sys, "argv", [""])[0]) == "run_test.py":
         sys.meta_path.insert(0, _Finder("argparse", _watch_arguments))
     if os.path.exists(f"{_SESSION}/kernels"):

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...host.files import read_stream
+from ...host.redaction import redacted
 from ..history import state_folder
 
 _VARIABLE = "TORCHHOOKS_RESUME"
@@ -74,7 +75,7 @@ class ResumeCommand:
             self.note(*note)
 
     def __str__(self) -> str:
-        return f"sh {shlex.quote(self.path)}" if self.is_written else shlex.join(self._words)
+        return f"sh {shlex.quote(self.path)}" if self.is_written else redacted(shlex.join(self._words))
 
     def claim(self) -> bool:
         """Holds a lock until this process ends. Returns False if another attempt is still running."""
