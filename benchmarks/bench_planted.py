@@ -101,7 +101,10 @@ def headers_of_objects():
 
 def plain_order():
     remove_objects()
-    return re.findall(r"Building \w+ object (\S+)", in_root("planted", f"{LOADED} ninja -n -j1"))
+    return re.findall(
+        r"Building \w+ object (\S+)",
+        in_root("planted", f"{LOADED} cp build.ninja plain.ninja && ninja -n -j1 -f plain.ninja"),
+    )
 
 
 def try_fault(fault):

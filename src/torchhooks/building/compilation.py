@@ -11,6 +11,7 @@ from ..auditing.request import Request
 from ..errors import BuildStopped
 from ..findings.fault import Fault
 from ..findings.waivers import waive
+from ..findings.wording.phrases import count
 from ..gpu.left_out import GpusLeftOut
 from ..host import limits
 from ..settings.layers import Settings
@@ -55,6 +56,7 @@ def with_expectations(request: Request, compilations: Sequence[Compilation]) -> 
 class Compilation:
     def __init__(self, reporter: Reporter, build: Build, settings: Settings) -> None:
         self.reporter, self.build, self.settings = reporter, build, settings
+        self._name_for_memory = build.name or f"in {os.getcwd()}"  # one command's limit must not slow down others
         self.key = (build.name, build.version, build.source)
         self.variables: dict[str, str] = {}
         self.cures = Cures()
@@ -76,8 +78,13 @@ class Compilation:
         else:
             self._carry_out(plan)
         build = replace(build, patched=[*build.patched, *files_changed_by(self.cures.patches)])
-        history = self.reporter.histories.of(build.name)
+        histories = self.reporter.histories
+        history = histories.of(self._name_for_memory)._replace(failed=histories.of(build.name).failed)
         self.session = Session(build, settings, plan.gpu, history, kept if settings.changes_builds else None)
+        if limit := most_jobs(self.session.folder):
+            self.reporter.say(
+                f"at most {count(limit, 'compiler')} will run at once, since more ran out of memory before"
+            )
         self.variables.update(self.session.variables)
 
     def _judge(self, faults: Sequence[Fault]) -> None:
@@ -133,7 +140,7 @@ class Compilation:
     def _learn_from(self, running: RunningBuild, succeeded: bool) -> None:
         histories, name = self.reporter.histories, self.build.name
         if running.lines("killed"):
-            histories.update(name, most_jobs=most_jobs(running.folder), memory_then=limits.memory())
+            histories.update(self._name_for_memory, most_jobs=most_jobs(running.folder), memory_then=limits.memory())
         if succeeded:
             return
         tops = [*running.project_sources(), self.build.source or "/"]

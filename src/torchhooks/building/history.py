@@ -36,7 +36,7 @@ class Histories:
         self._folder = f"{state_folder()}/builds"  # read now, because a recipe may change the environment
 
     def _path(self, package: str) -> str:
-        return f"{self._folder}/{quote(os.fsencode(normal_name(package)), safe='')[:200]}.json"
+        return f"{self._folder}/{quote(os.fsencode(normal_name(package)), safe='')[-200:]}.json"
 
     def of(self, package: str) -> History:
         with suppress(ValueError, TypeError):
