@@ -15,6 +15,7 @@ SLOW = [
     "packages",
     "runtime",
     "projects",
+    "order",
     "easyconfigs",
     "recipes",
     "compiled",
