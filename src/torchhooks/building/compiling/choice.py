@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ..cmake.generated import Compile
 from .includes import Include, Scanner, include_folders
 
-# What it is worth to meet a thing for the first time. The first two kinds are always met, whatever that costs.
-_FLAGS, _PACKAGE, _HEADER, _PLACE, _OWN_FILE = range(5)
-_WORTH = {_FLAGS: 100, _PACKAGE: 100, _HEADER: 10, _PLACE: 1}
-_SHARE, _FEWEST = 0.035, 6  # of the estimated compile time, and of sources, that may go on the other kinds
+# What it is worth to meet a thing for the first time. The first three kinds are always met, whatever that costs.
+_KINDS = _FLAGS, _PACKAGE, _HEADER, _DOUBTFUL_HEADER, _PLACE, _OWN_FILE = range(6)
+_WORTH = {_FLAGS: 100, _PACKAGE: 100, _HEADER: 10, _DOUBTFUL_HEADER: 3, _PLACE: 1}
+_SHARE, _FEWEST = 0.025, 6  # of the estimated compile time, and of sources, that may go on the other kinds
 _BYTES_FOR_EACH_COMPILE, _BYTES_FOR_EACH_HEADER, _BYTES_OF_A_GENERATED_SOURCE = 5_000, 100, 1_000_000
 _NAMES_A_FILE = ("-o", "-c", "-MF", "-MT")
 
@@ -35,13 +35,15 @@ def _count(things: int) -> int:
 def _flags_of(command: Compile) -> tuple[str, ...]:
     name = os.path.basename(command.source)
     pairs = zip(("", *command.words), command.words)
-    return tuple(word for before, word in pairs if before not in _NAMES_A_FILE and not word.endswith(name))
+    return tuple(
+        word for before, word in pairs if before not in _NAMES_A_FILE and not word.endswith((name, "_EXPORTS"))
+    )
 
 
 class _Things:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
-        self.of_kind = dict.fromkeys(range(5), 0)
+        self.of_kind = dict.fromkeys(_KINDS, 0)
         self.bits: dict[tuple[int, Hashable], int] = {}
         self._of_file: dict[str, int] = {}  # the folders of the first command that reaches a header stand for all
 
@@ -68,7 +70,9 @@ class _Things:
         package, _, rest = include.name.partition("/")
         if not rest and "." not in package:  # C++'s own
             return self.bit(_PLACE, package)
-        things = self.bit(_HEADER, (include.name, include.is_conditional)) | self.bit(_PLACE, (package, place))
+        things = self.bit(_DOUBTFUL_HEADER if include.is_conditional else _HEADER, include.name) | self.bit(
+            _PLACE, (package, place)
+        )
         return things | self.bit(_PACKAGE, (package, include.is_conditional))
 
     def worth(self, things: int) -> int:
@@ -78,6 +82,8 @@ class _Things:
 def choose(commands: Mapping[str, Compile], links: Mapping[str, Hashable], scanner: Scanner, hints: Hints) -> list[str]:
     """Returns the objects to compile first, in order. `links` tells what each object's target links."""
     things = _Things(scanner)
+    words = {word for command in commands.values() for word in command.words}
+    scanner.defined.update(os.fsencode(word[2:].removesuffix("=1")) for word in words if word.startswith("-D"))
     met = {path: things.met_by(command) | things.bit(_FLAGS, links.get(path)) for path, command in commands.items()}
     cost = {path: _cost(commands[path].source, _count(met[path] & things.of_kind[_OWN_FILE])) for path in met}
     chosen = [path for path, command in commands.items() if _is_named(command.source, hints.failed)]
@@ -103,7 +109,7 @@ def _cover(things: _Things, met: Mapping[str, int], cost: Mapping[str, int], tak
     covered, chosen, budget = 0, list[str](), _SHARE * sum(cost.values())
     for path in taken:
         covered |= met[path]
-    essential = things.of_kind[_FLAGS] | things.of_kind[_PACKAGE]
+    essential = things.of_kind[_FLAGS] | things.of_kind[_PACKAGE] | things.of_kind[_HEADER]
     queue = [(-things.worth(met[path] & ~covered) / cost[path], path) for path in met]
     heapq.heapify(queue)
     while queue:

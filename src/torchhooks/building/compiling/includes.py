@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Container, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from ...host.files import is_within, read_bytes
@@ -15,6 +15,7 @@ _DIRECTIVE = re.compile(rb"#[ \t]*(include|if|el|endif)(.*)")
 _NAME = re.compile(rb'[ \t]*([<"])([^>"]+)')
 _HAS_INCLUDE = re.compile(rb'__has_include\w*\s*\(\s*([<"])([^>"]+)')
 _ONLY_ELSEWHERE = re.compile(rb"(def|\s*defined)?[\s(]*(0\b|_WIN\d\d|_MSC_VER|__APPLE__|__ANDROID__|FBCODE)[^|]*$")
+_ASKS_FOR_ONE_MACRO = re.compile(rb"(?:def|\s*defined)?[\s(]*(\w+)[\s)]*(?:$|//|/\*)")
 _FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 _LARGEST = 1 << 22
 
@@ -25,12 +26,15 @@ class Include(NamedTuple):
     is_conditional: bool
 
 
-def includes_in(path: str) -> list[Include]:
+def includes_in(path: str, defined: Container[bytes] = ()) -> list[Include]:
+    """`defined` has the macros that the build's commands define."""
     found = []
-    conditions: list[bool | None] = []  # None stands for a branch of another system, and False for an include guard
+    conditions: list[bool | None] = []  # None stands for a branch of another system, and False for one that is taken
     for word, rest in _DIRECTIVE.findall(read_bytes(path, _LARGEST)):
         if word == b"if":
-            conditions.append(None if _ONLY_ELSEWHERE.match(rest) else not rest.startswith(b"ndef"))
+            asked = _ASKS_FOR_ONE_MACRO.match(rest)
+            holds = rest.startswith(b"ndef") or bool(asked and asked[1] in defined)
+            conditions.append(None if _ONLY_ELSEWHERE.match(rest) else not holds)
         elif word == b"el" and conditions:
             conditions[-1] = True
         elif word == b"endif":
@@ -60,7 +64,8 @@ class Scanner:
 
     def __init__(self, roots: Sequence[str], to_be_generated: Container[str] = ()) -> None:
         self.roots, self.to_be_generated = roots, to_be_generated
-        self.includes = cache(includes_in)
+        self.defined: set[bytes] = set()
+        self.includes = cache(partial(includes_in, defined=self.defined))
         self._find = cache(self._search)
         self._names = cache(self._names_in)
         self.own_folders = cache(self._own_folders)

@@ -13,7 +13,7 @@ from functools import cached_property
 
 from ...findings.wording.phrases import count, plain
 from ...host.files import read_text
-from ..cmake.generated import Compile, Project
+from ..cmake.generated import Compile, LinkLine, Project
 from ..cmake.goals import Goals
 from ..cmake.graph import Graph
 from ..early_checks.links.command import library_words
@@ -113,13 +113,22 @@ class Rounds(ABC):
         commands: dict[str, Compile] = {
             path: command for path in objects if (command := graph.compile_of(path)) and command.source
         }
-        linked = ((line, library_words(line.words[1:])) for line in graph.lines)
-        links = {path: tuple(sorted(words)) for line, words in linked for path in line.objects}
+        linked = ((line, self._what_it_links(line)) for line in graph.lines)
+        links = {path: libraries for line, libraries in linked for path in line.objects}
         hints = Hints(running.history.failed, running.build.patched)
         chosen = choose(commands, links, Scanner(self.roots, generated_files(graph)), hints)
         if 0 < len(chosen) < len(self.objects):
             say(f"compiling {len(chosen)} of {count(len(self.objects), 'source')} first, as the most likely to fail")
         return chosen if len(chosen) < len(self.objects) else []
+
+    def _what_it_links(self, line: LinkLine) -> tuple[str, ...]:
+        """A program's link also checks what the project's own libraries need, so those tell programs apart."""
+        words = library_words(line.words[1:])
+        is_program = line.target.kind == "EXECUTABLE"
+        return (
+            line.target.kind,
+            *sorted(word for word in words if is_program or line.path(word) not in self.graph.outputs),
+        )
 
     def new_failures(self) -> list[Failure]:
         return failures_in(self.running.folder, self.state.started)
