@@ -11,7 +11,7 @@ import statistics
 import sys
 from typing import NamedTuple
 
-from bench_pytorch import COLD_LOG, ROOT, SITE, SOURCE, copy_checkout, in_root
+from bench_pytorch import COLD_LOG, HOME, ROOT, SITE, SOURCE, copy_checkout, in_root
 
 BUILD = f"{SOURCE}/build"
 LOADED = f'eval "$($LMOD_CMD bash load Clang Python OpenBLAS)" && cd {BUILD} && '
@@ -147,6 +147,7 @@ def main(_scratch):
         )
         plain = generating + sum(seconds.get(name, 0) for name in order[: first + 1])
         started, report, printed = try_fault(fault)
+        (HOME / f"planted-{len(rows) + 1}.log").write_text(printed)
         choosing = report.get("seconds", {}).get("compile-first", 0)
         ours = plain if started is None else generating + choosing + sum(seconds.get(name, 0) for name in set(started))
         fix = "tried" if any(finding.get("tried") for finding in report.get("findings", ())) else "none"
