@@ -5,6 +5,7 @@ compiled, from ccache where the fault does not touch them, and each counts with 
 """
 
 import json
+import os
 import re
 import shutil
 import statistics
@@ -43,7 +44,9 @@ FAULTS = [
     Planted(
         "A flag of another processor, for one source",
         f"{SOURCE}/torch/CMakeLists.txt",
-        appended("set_property(SOURCE csrc/utils/throughput_benchmark.cpp APPEND PROPERTY COMPILE_OPTIONS -mfpu=neon)"),
+        appended(
+            "set_property(SOURCE csrc/utils/throughput_benchmark.cpp APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a)"
+        ),
         "utils/throughput_benchmark.cpp",
     ),
     Planted(
@@ -139,7 +142,7 @@ def main(_scratch):
     in_root("install", "pip install -q /torchhooks")
     (seconds, generating), headers = recorded_seconds(), headers_of_objects()
     order, total, rows = plain_order(), sum(seconds.values()), []
-    for fault in FAULTS:
+    for fault in (fault for fault in FAULTS if os.environ.get("FAULTS", "") in fault.kind):
         first = next(
             index
             for index, name in enumerate(order)

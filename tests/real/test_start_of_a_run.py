@@ -145,7 +145,7 @@ FAILURES = {
         "uint8_t byte;\nvoid g() { int idle; }",
         "-Wno-error=unused-variable",
     ),
-    "another processor": (options("-mvsx-of-power"), "int g;", "take -mvsx-of-power out"),
+    "another processor": (options("-march=armv8-a"), "int g;", "take -march=armv8-a out"),
     "an include directory": ("", "#include <codec.h>", "/include/codec-2"),
     "a library": (
         "target_link_options(late PRIVATE -Wl,--no-undefined)",

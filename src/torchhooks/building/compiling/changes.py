@@ -140,9 +140,9 @@ def changes_for(
 
 def _without_the_refused_flag(failure: Failure) -> Iterator[Change]:
     refused = REFUSED_FLAG.search(failure.said)
-    flag = refused and (refused["flag"] or refused["option"] + refused["value"])
+    flag, value = (refused["flag"] or "", refused["value"]) if refused else ("", "")
     for word in failure.command.words:
-        if flag and (word == flag or (flag.endswith("=") and word.startswith(flag))):
+        if word == flag or (flag.endswith("=") and word.startswith(flag)) or (value and word.endswith(f"={value}")):
             yield Change(removed=word)
             return
 

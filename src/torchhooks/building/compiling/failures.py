@@ -14,7 +14,7 @@ from ..cmake.generated import Compile, expand_responses
 REFUSED_FLAG = re.compile(
     r"(?:unrecognized (?:command[- ]line )?option|unknown argument:?|unsupported option|Unknown option"
     r"|unrecognized argument in option) ['\u2018](?P<flag>-[^'\u2019]+)"
-    r"|bad value \W*(?P<value>[\w.+-]+)\W* for \W(?P<option>-[\w-]+=)"
+    r"|(?:bad value|unknown target CPU) \W*(?P<value>[\w.+-]+)"
 )
 _REFUSAL = re.compile(rf"^\S+ ?(?:fatal *)?(?:error)?: (?:error: )?(?:{REFUSED_FLAG.pattern})", re.M)
 

@@ -38,7 +38,7 @@ class NinjaRounds(Rounds):
         """Lets CMake run again if a build file has changed. Ninja would not do that for our copy of the manifest."""
         file = self.state.goals.file
         command = shlex.join([self.project.make_program, "-C", self.project.build, "-f", file, file])
-        return f'said=$({command} 2>&1); case $said in *"no work to do"*) ;; *) printf "%s\\n" "$said" ;; esac'
+        return f'said=$({command} 2>&1); case $said in *Re-running*) printf "%s\\n" "$said" ;; esac'
 
     def command_for_download(self, node: str, stamp: str) -> Sequence[str]:
         name = os.path.relpath(stamp, self.project.build)
