@@ -2,6 +2,7 @@
 
 It needs the tree and the cold build's times that the pytorch benchmark leaves. The sources that come first are really
 compiled, from ccache where the fault does not touch them, and each counts with its time in the cold build.
+FAULTS=PATTERN selects faults.
 """
 
 import json
@@ -64,9 +65,9 @@ FAULTS = [
         renamed("PyArray_STRIDES"),
     ),
     Planted("Python of another release", f"{INCLUDE}/python3.13/cpython/pyframe.h", renamed("PyFrame_GetLasti")),
-    Planted("fmt of another release", f"{INCLUDE}/fmt/ranges.h", renamed("join")),
+    Planted("fmt of another release", f"{INCLUDE}/fmt/format.h", renamed("join")),
     Planted("An enabled library with no header", f"{INCLUDE}/tensorpipe/tensorpipe.h", "rm"),
-    Planted("An empty submodule, here its one header", f"{INCLUDE}/pocketfft_hdronly.h", "rm"),
+    Planted("An empty submodule, here its one header", f"{SOURCE}/debian/pocketfft/pocketfft_hdronly.h", "rm"),
     Planted("A C++ header that this compiler cannot read", f"{INCLUDE}/c++/14/regex", appended("_Float128x wide;")),
     Planted(
         "A header that is no longer implied",
@@ -142,7 +143,7 @@ def main(_scratch):
     in_root("install", "pip install -q /torchhooks")
     (seconds, generating), headers = recorded_seconds(), headers_of_objects()
     order, total, rows = plain_order(), sum(seconds.values()), []
-    for fault in (fault for fault in FAULTS if os.environ.get("FAULTS", "") in fault.kind):
+    for fault in (fault for fault in FAULTS if re.search(os.environ.get("FAULTS", ""), fault.kind)):
         first = next(
             index
             for index, name in enumerate(order)

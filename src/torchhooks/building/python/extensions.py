@@ -18,6 +18,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 _SESSION = os.environ.get("TORCHHOOKS_SESSION", "")
@@ -79,11 +80,13 @@ def _launching(run: Callable[..., Any], done: list[list[str]], record: str) -> C
 
 def _launching_in_ninja(run_ninja: Callable[..., Any]) -> Callable[..., Any]:
     def run(build_directory: str, *args: Any, **kwargs: Any) -> Any:
-        with open(f"{build_directory}/build.ninja", "r+", errors="surrogateescape") as manifest:
-            text = manifest.read().replace("\n  command = $", f"\n  command = {_LAUNCHED}$")
-            manifest.seek(0)
-            manifest.write(text)
-        return run_ninja(build_directory, *args, **kwargs)
+        manifest = Path(build_directory, "build.ninja")
+        theirs = manifest.read_bytes()
+        manifest.write_bytes(theirs.replace(b"\n  command = $", os.fsencode(f"\n  command = {_LAUNCHED}$")))
+        try:
+            return run_ninja(build_directory, *args, **kwargs)
+        finally:
+            manifest.write_bytes(theirs)
 
     return run
 
