@@ -141,12 +141,12 @@ FAILURES = {
         "17",
     ),
     "a warning and a header": (
-        options("-Wall -Werror"),
+        options("-Wall -Werror -fdiagnostics-color=always"),
         "uint8_t byte;\nvoid g() { int idle; }",
         "-Wno-error=unused-variable",
     ),
     "another processor": (options("-march=armv8-a"), "int g;", "take -march=armv8-a out"),
-    "an include directory": ("", "#include <codec.h>", "/include/codec-2"),
+    "an include directory": (options("-fdiagnostics-color=always"), "#include <codec.h>", "/include/codec-2"),
     "a library": (
         "target_link_options(late PRIVATE -Wl,--no-undefined)",
         'extern "C" int decode(); int g = decode();',

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...host.files import read_stream
 from ..cmake.generated import Compile, expand_responses
+from .memory import without_colours
 
 REFUSED_FLAG = re.compile(
     r"(?:unrecognized (?:command[- ]line )?option|unknown argument:?|unsupported option|Unknown option"
@@ -38,7 +39,7 @@ def failures_in(session: str, since: float = 0) -> list[Failure]:
         fields = read_stream(path).split("\0")[:-1]
         if len(fields) < 3 or os.path.getmtime(path) < since:
             continue
-        folder, said, *words = fields
+        folder, said, words = fields[0], without_colours(fields[1]), fields[2:]
         words = words[2:] if words[1:] and words[1].endswith("/after_link.sh") else words
         command = Compile(tuple(expand_responses(words, folder)), folder)
         variables = (entry.partition("=") for entry in read_stream(f"{path}.environment").split("\0") if entry)

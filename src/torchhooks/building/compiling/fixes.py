@@ -20,7 +20,7 @@ from ...host.redaction import redacted
 from ..running_build import RunningBuild
 from .changes import Change, Surroundings, changed, changes_for
 from .failures import Failure, failures_in
-from .memory import ran_out_of_memory
+from .memory import ran_out_of_memory, without_colours
 
 _MOST_SECONDS = 180
 _MOST_CHANGES = 3  # one remedy may bring the next error to light
@@ -107,7 +107,7 @@ class _Trier:
             finished = Child(words, environment, cwd=command.folder).finish(seconds)
         except OSError:
             return None, ""
-        return finished.status, os.fsdecode(finished.errors + finished.output)
+        return finished.status, without_colours(os.fsdecode(finished.errors + finished.output))
 
 
 def _first_error(said: str) -> str:

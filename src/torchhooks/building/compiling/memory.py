@@ -23,6 +23,11 @@ _NO_MEMORY = re.compile(
 _ERROR_IN_A_SOURCE = re.compile(r":\d+:\d+: (fatal )?error: ")
 
 
+def without_colours(said: str) -> str:
+    """Many projects force the compiler's colours on, as Ninja would otherwise lose them."""
+    return re.sub(r"\x1b\[[\d;]*[mK]|\x1b\]8;;[^\x07\x1b]*(?:\x07|\x1b\\)", "", said)
+
+
 def ran_out_of_memory(status: int, said: str) -> bool:
     return status == 137 or (bool(_NO_MEMORY.search(said)) and not _ERROR_IN_A_SOURCE.search(said))
 
@@ -35,7 +40,7 @@ def most_jobs(session: str) -> int:
 def main(session: str, action: str, process: str, status: str = "0") -> int:
     """`action` is "wait", or "retry" with what the failed command said on standard input."""
     try:
-        said = os.fsdecode(sys.stdin.buffer.read()) if action == "retry" else ""
+        said = without_colours(os.fsdecode(sys.stdin.buffer.read())) if action == "retry" else ""
         if action == "retry" and not (ran_out_of_memory(int(status), said) and _lower_the_limit(session, process)):
             return STOP
         _wait_for_a_turn(session, process)
