@@ -127,13 +127,13 @@ def test_an_undefined_family_shows_with_the_first_objects(project, standins, gen
     assert_fails_early(project, generator, CMAKE_PREFIX_PATH=standins / "gloo")
     assert [(finding["code"], finding["severity"]) for finding in project.findings] == [("underlinked", "error")]
     project.write(
-        f"{more}\ntarget_sources(core PRIVATE zown.cpp)",
+        f"{more}\ntarget_sources(core PRIVATE part99.cpp)",
         "C CXX",
         late_cpp=code,
-        zown_cpp="namespace gloo { int barrier(int) { return 0; } }\n" + "//\n" * 9000,
+        part99_cpp="namespace gloo { int barrier(int) { return 0; } }\n" + "//\n" * 9000,
     )
-    result, _ = project.supervised(generator, CMAKE_PREFIX_PATH=standins / "gloo")
-    assert (result.returncode, project.findings) == (0, []), result.output
+    result, compiled = project.supervised(generator, CMAKE_PREFIX_PATH=standins / "gloo")
+    assert (result.returncode, project.findings, twice(compiled)) == (0, [], []), result.output
 
 
 def test_a_library_without_its_soname_shows_with_the_first_objects_and_the_fix_works(project):

@@ -36,7 +36,7 @@ from .rehearsal import Rehearsal
 _STRICT = re.compile(r"--no-undefined\b|-z,defs")
 _LENIENT = ("-Wl,--unresolved-symbols=ignore-in-object-files", "-Wl,--no-demangle")
 _RUN_PATH = re.compile(r"-rpath(?:-link)?[,=]([^,]+)")
-_MOST_NAMES = 20
+_MOST_NAMES = 50
 
 
 class SonameAbsent(NamedTuple):
@@ -63,6 +63,11 @@ def _symbols_of(path: str) -> tuple[frozenset[bytes], frozenset[bytes]]:
             return object_symbols(source)
     except (OSError, ElfError):  # it is not compiled yet, is being written, or is bitcode
         return frozenset(), frozenset()
+
+
+def _own_name(reference: Reference) -> bytes:
+    """Returns a symbol's name without its namespaces. For a constructor or an operator, that is the class's."""
+    return next((part for part in reversed(qualified_name(reference.text)) if len(part) > 2), reference.text).encode()
 
 
 class _Checker:
@@ -143,29 +148,20 @@ class _Checker:
         return is_unknown or not all(wanted.path and os.path.exists(wanted.path) for wanted in libraries)
 
     def _not_in_the_project(self, line: LinkLine, references: Sequence[Reference]) -> list[Reference]:
-        """Keeps the symbols that no later source defines. Only one that has the symbol's name in its text can."""
+        """Keeps the symbols that no later source can define, since none has the symbol's name in its text."""
         lines = [*self.graph.with_siblings([line]), *self.rehearsal.loaded_with(line)]
-        later = dict.fromkeys(path for linked in lines for path in linked.objects if path not in self._symbols)
+        later = {path for linked in lines for path in linked.objects if path not in self._symbols}
         project = self.link_inputs.project
-        scanner = Scanner([project.source, project.build], generated_files(self.graph))
-        files = (
-            {path: scanner.files_of(command) for path in later if (command := self.graph.compile_of(path))}
-            if references
-            else {}
-        )
-        texts = {file: read_bytes(file, LARGEST) for file in {file for found in files.values() for file in found}}
-        if len(files) < len(later) or not all(map(os.path.exists, texts)):
-            return []
-        naming = {}
-        for reference in references[:_MOST_NAMES]:
-            name = next((part for part in reversed(qualified_name(reference.text)) if len(part) > 2), reference.text)
-            with_name = {file for file, text in texts.items() if name.encode() in text}
-            naming[reference] = [path for path, found in files.items() if not with_name.isdisjoint(found)]
-        fewest = min(naming.values(), key=len, default=[])
-        defined = self.rehearsal.definitions_in(fewest)
-        if defined is None:
-            return []
-        return [found for found, paths in naming.items() if set(paths) <= set(fewest) and found.name not in defined]
+        scanner, read = Scanner([project.source, project.build], generated_files(self.graph)), set[str]()
+        names = {reference: _own_name(reference) for reference in references[:_MOST_NAMES]}
+        for command in map(self.graph.compile_of, later):
+            files = set(scanner.files_of(command)) - read if command and names else set()
+            if not (command and names and all(map(os.path.exists, files))):
+                return []
+            for text in (read_bytes(file, LARGEST) for file in files):
+                names = {reference: name for reference, name in names.items() if name not in text}
+            read |= files
+        return list(names)
 
     def _refused_by_the_linker(self, line: LinkLine, references: list[Reference]) -> list[Reference]:
         answer = self._link(line)
