@@ -43,6 +43,7 @@ EXTENSIONS = {
         "assert FastGeodis.generalised_geodesic2d(x, 0 * x[:, :1], 1e10, 1).sum() == 0",
     ),
 }
+BEFORE_PIP = {"torch-points-kernels": 'CFLAGS="$CFLAGS -include memory" '}  # it does not compile with GCC 12 otherwise
 FOR_IMPORTS = ("numba==0.58.1", "llvmlite==0.41.1")  # torch-points-kernels needs these
 COMPILER = r"""#!/bin/sh
 for word; do
@@ -131,7 +132,7 @@ def extension(scratch, compilers, name, version):
     source = Path(shutil.copy(provision.source_release(name, version), site.home / "sources"))
     log = site.home / "pip.log"  # pip hides the output of a build that works
     parameters = {"sources": [source.name], "options": {"modulename": module}, "installopts": f"--log {log}"}
-    recipe = easyconfig(site, "PythonPackage", name, version, **parameters)
+    recipe = easyconfig(site, "PythonPackage", name, version, preinstallopts=BEFORE_PIP.get(name, ""), **parameters)
     prefix, builds, installed, uses = site.home / "software" / name / version, [], [], []
     for hooks in ([], [HOOKS]):
         for folder in (site.home / "build", prefix):
