@@ -32,11 +32,11 @@ EXTENSIONS = {
         "torch_points_kernels",
         "assert torch_points_kernels.knn(x[0], x[0], 1)[1].sum() == 0",
     ),
-    # It has seven extensions.
-    "pytorch-fast-transformers==0.4.0": (
-        "fast_transformers",
-        "from fast_transformers.causal_product import causal_dot_product as product; "
-        "assert product(x, x, x).allclose((x @ x.mT).tril() @ x)",
+    # It has three extensions.
+    "torch_spline_conv==1.2.2": (
+        "torch_spline_conv",
+        "size = torch.full([5], 3); basis, _ = torch_spline_conv.spline_basis(x[0, 0].T, size, (size > 0).byte(), 1); "
+        "assert abs(basis.sum() - 3) < 1e-4",
     ),
     "FastGeodis==1.0.5": (
         "FastGeodis",
