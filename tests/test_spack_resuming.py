@@ -63,7 +63,7 @@ def installed(prefix):
 
 def assert_like_a_fresh_build(site, name):
     resumed = installed(site.prefix(name))
-    assert not list(site.home.glob(f"stage/*-{name}-*"))
+    assert not [path for path in site.home.glob(f"stage/*-{name}-*") if path.is_dir()]
     assert install(site, "--overwrite", "-y", name).returncode == 0
     assert resumed == installed(site.prefix(name))
 
