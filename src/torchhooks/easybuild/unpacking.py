@@ -63,15 +63,23 @@ def unpack(block: Any, source: StatedSource, scratch: str, may_download: bool = 
         return Unpacked(
             lacking=f"what is in the source, which cannot be unpacked: {reasons[0].splitlines()[0]}", faults=faults
         )
-    for patch in (patch for patch in patches if patch["path"]):
-        with _catching(reasons):
-            EasyBlock.patch_step(block, beginpath=tops[0], patches=[patch])
-        if reasons:
-            doubt = unsure or ("it needs an earlier patch that failed" if faults else "")
-            folder = os.path.join(tops[0], patch.get("sourcepath", ""))
-            faults.append(failed_patch(package, patch["path"], folder, reasons.pop(), doubt, is_certain=not unsure))
+    faults += _try_patches(block, patches, tops[0], package, unsure)
     starts = [os.path.join(top, (source.value("start_dir") or "").lstrip("/")) for top in (tops[0], scratch)]
     return Unpacked(os.path.normpath(next(filter(os.path.isdir, starts), tops[0])), faults=faults)
+
+
+def _try_patches(block: Any, patches: Sequence[dict[str, Any]], top: str, package: str, unsure: str) -> Iterator[Fault]:
+    doubt = unsure
+    for patch in patches:
+        reasons: list[str] = []
+        if patch["path"]:
+            with _catching(reasons):
+                EasyBlock.patch_step(block, beginpath=top, patches=[patch])
+        if reasons:
+            folder = os.path.join(top, patch.get("sourcepath", ""))
+            yield failed_patch(package, patch["path"], folder, reasons[0], doubt, is_certain=not unsure)
+        if reasons or not patch["path"]:
+            doubt = unsure or "it needs an earlier patch that failed"
 
 
 def download(block: Any) -> Fault | None:

@@ -93,7 +93,6 @@ def _partitions_where(row: Mapping[str, Any], status: str) -> set[str]:
 
 
 def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
-    was = {row["name"]: row["status"] for row in baseline["modules"]}
     folders = {row["name"]: row["folders"] for row in report.extra["modules"]}
     known = {breakage for finding in baseline["findings"] for breakage in _known(finding)}
     known_files = {pair for old in baseline["findings"] for pair in product(old["affects"], old["files"])}
@@ -111,10 +110,13 @@ def compared(report: Report, baseline: Mapping[str, Any]) -> Report:
             if finding.is_unchecked or name in changed or is_in_new_files or is_in_new_places:
                 newly.append(name)
         findings.append(finding.with_keys(new=bool(newly), newly_affects=newly))
-    working = [row["name"] for row in report.extra["modules"] if row["status"] == "ok"]
-    mended = [name for name in working if was.get(name) in ("broken", "unloadable")]
-    extra = {**report.extra, "mended": mended, "gone": sorted(was.keys() - folders.keys())}
-    return replace(report, findings=findings, extra=extra)
+    return replace(report, findings=findings, extra={**report.extra, **_mended_and_gone(rows, baseline)})
+
+
+def _mended_and_gone(rows: Mapping[str, Any], baseline: Mapping[str, Any]) -> dict[str, list[str]]:
+    was = {row["name"]: row["status"] for row in baseline["modules"]}
+    mended = [name for name, row in rows.items() if row["status"] == "ok" and was.get(name) in ("broken", "unloadable")]
+    return {"mended": mended, "gone": sorted(was.keys() - rows.keys())}
 
 
 def fails(report: Report) -> bool:

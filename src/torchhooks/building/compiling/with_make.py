@@ -82,15 +82,19 @@ class MakeRounds(Rounds):
     def as_it_is(self) -> str:
         return ""
 
+    def _generators_for(self, ready: Iterable[str]) -> list[str]:
+        """Returns the targets whose steps run ahead: those that the ready ones need, and others that make code."""
+        generators = {step for node in ready for step in self._steps_before(node)}
+        for node, steps in self.graph.steps.items():
+            is_wanted = node in self.to_build and any(map(makes_code, steps))
+            if is_wanted and not any(step.follows_a_link for step in steps) and self._can_run_ahead(node):
+                generators.add(node)
+        return sorted(generators)
+
     def first_round(self) -> str:
         state, graph = self.state, self.graph
         ready = set(filter(self._can_run_ahead, set(self.objects.values())))
-        steps = (node for node in graph.steps if node in self.to_build)
-        ahead = [node for node in steps if any(map(may_make_code, graph.steps[node])) and self._can_run_ahead(node)]
-        ahead = [node for node in ahead if not any(step.follows_a_link for step in graph.steps[node])]
-        needed = {step for node in ready for step in self._steps_before(node)}
-        generators = [node for node in ahead if node in needed or any(map(makes_code, graph.steps[node]))]
-        generators += needed.difference(generators)
+        generators = self._generators_for(ready)
         candidates = [path for path, node in self.objects.items() if node in ready]
         state.chosen = self._without_late_headers(self.choose_among(candidates), generators)
         if not state.chosen:

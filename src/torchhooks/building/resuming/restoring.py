@@ -21,7 +21,7 @@ from ..cmake.ninja import NinjaGraph
 from ..compiling.includes import includes_in
 from ..compiling.steps import declares_code, declares_other_files, is_external
 from ..running_build import RunningBuild
-from .conditions import conditions_of, variables_of_a_plain_build
+from .conditions import Conditions, conditions_of, variables_of_a_plain_build
 from .earlier_tree import EarlierTree, files_below, is_whole
 
 _NINJAS_LOGS = (".ninja_log", ".ninja_deps")
@@ -34,14 +34,18 @@ def _note(running: RunningBuild, number: int) -> None:
         print(f"torchhooks: {count(number, 'object')} of the earlier attempt came back", flush=True)
 
 
+def _conditions_of_cmake(running: RunningBuild, graph: Graph) -> Conditions:
+    first_of_each = (graph.compile_of(line.objects[0]) for line in graph.lines if line.objects)
+    flags = " ".join(word for command in first_of_each if command for word in command.words)
+    commands = sorted(step.commands for steps in graph.steps.values() for step in steps)
+    return conditions_of(running.environment, flags, "" if isinstance(graph, NinjaGraph) else commands)
+
+
 def restore_for_cmake(running: RunningBuild, project: Project, graph: Graph) -> None:
     if running.kept is None:
         return
     is_ninja = "Ninja" in project.generator
-    first_of_each = (graph.compile_of(line.objects[0]) for line in graph.lines if line.objects)
-    flags = " ".join(word for command in first_of_each if command for word in command.words)
-    steps = "" if is_ninja else sorted(step.commands for steps in graph.steps.values() for step in steps)
-    earlier = EarlierTree.claim(running.kept, project.build, conditions_of(running.environment, flags, steps))
+    earlier = EarlierTree.claim(running.kept, project.build, _conditions_of_cmake(running, graph))
     if earlier is None:
         return
     earlier.give_back_dates()
@@ -166,11 +170,17 @@ def restore_for_a_plain_build(running: RunningBuild, commands: str) -> None:
     earlier.give_back_dates()
     has_other_changes = any(not path.endswith(SOURCES + _NO_INPUTS) for path in earlier.changed)
     if not (has_other_changes or earlier.may_hide() or _has_a_header_changed(earlier)):
-        stems = [path.removesuffix(".o") for path in objects]
-        sources = {os.path.splitext(os.path.basename(path))[0] for path in files_below(earlier.kept.tree)}
-        stems = [stem for stem in stems if os.path.basename(stem).split(".")[0].rpartition("-")[2] in sources]
+        stems = _stems_with_a_source(objects, earlier.kept.tree)
         earlier.move_back([stem + end for stem in stems for end in _BESIDE_AN_OBJECT])
         _note(running, earlier.move_back([f"{stem}.o" for stem in stems]))
+
+
+def _stems_with_a_source(objects: Iterable[str], top: str) -> list[str]:
+    """Leaves out the objects whose source has gone. Automake puts a target's name and a dash before the source's."""
+    sources = {os.path.splitext(os.path.basename(path))[0] for path in files_below(top)}
+    stems = (path.removesuffix(".o") for path in objects)
+    names = ((stem, os.path.basename(stem).split(".")[0]) for stem in stems)
+    return [stem for stem, name in names if name in sources or name.partition("-")[2] in sources]
 
 
 def _plain_objects(top: str) -> Iterator[str]:

@@ -75,15 +75,7 @@ def pasted_fields(
     easyconfig = _Easyconfig(recipe, part, additions)
     writer = _SpackRecipe(recipe, part) if tool == "spack" else easyconfig
     if isinstance(remedy, Link):
-        # Flags from the environment come before the objects, where a linker would drop the libraries as unneeded.
-        flags = ["-Wl,--no-as-needed", *(f"-l{name}" for name in remedy.libraries)]
-        if remedy.archives:
-            flags = ["-Wl,--no-as-needed,--whole-archive", *flags[1:], "-Wl,--no-whole-archive"]
-        how = writer.add_flags(["LDFLAGS"], flags) if remedy.libraries else ""
-        absent = _package_to_add(remedy, faults, recipe, tool)
-        # Spack puts ldlibs after the objects. A spec cannot add a dependency.
-        in_spec = "" if absent else _in_the_spec(part, ["ldlibs"], [f"-l{name}" for name in remedy.libraries])
-        return {"how": how, "absent": absent, "without_recipe": in_spec}
+        return _fields_of_a_link(remedy, writer, _package_to_add(remedy, faults, recipe, tool))
     if isinstance(remedy, LinkWith):
         in_spec = _in_the_spec(part, ["ldflags"], [remedy.flag])
         return {"how": writer.add_flags(["LDFLAGS"], [remedy.flag]), "without_recipe": in_spec}
@@ -93,16 +85,8 @@ def pasted_fields(
         return {"how": writer.edit_files(remedy)}
     if isinstance(remedy, AddRunPath):
         return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
-    if isinstance(remedy, Recompile):  # setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS
-        standard = remedy.flag.partition("-std=c++")[2]
-        setting = easyconfig.entry("local_torchhooks", "cxx_standard", standard) if standard else ""
-        return {
-            "how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]),
-            "standard": standard,
-            "code": setting,
-            "in_settings": _in_the_settings(part, "cxx_standard", int(standard)) if standard else "",
-            "without_recipe": _in_the_spec(part, ["cflags", "cxxflags"], [remedy.flag]),
-        }
+    if isinstance(remedy, Recompile):
+        return _fields_of_recompiling(remedy, writer, easyconfig)
     if isinstance(remedy, SetGpus):
         return {"in_settings": _in_the_settings(part, "cuda_cc", ",".join(remedy.capabilities))}
     if isinstance(remedy, SetAmdGpus):
@@ -118,6 +102,33 @@ def pasted_fields(
     if isinstance(remedy, PrependLibraryPath):
         return {"how": writer.prepend_library_path(remedy.folder)}
     return {"code": writer.extend_variable(remedy.name, remedy.value)} if isinstance(remedy, SetVariable) else {}
+
+
+def _fields_of_a_link(remedy: Link, writer: "_Easyconfig | _SpackRecipe", absent: object) -> dict[str, Any]:
+    # Flags from the environment come before the objects, where a linker would drop the libraries as unneeded.
+    flags = ["-Wl,--no-as-needed", *(f"-l{name}" for name in remedy.libraries)]
+    if remedy.archives:
+        flags = ["-Wl,--no-as-needed,--whole-archive", *flags[1:], "-Wl,--no-whole-archive"]
+    how = writer.add_flags(["LDFLAGS"], flags) if remedy.libraries else ""
+    # Spack puts ldlibs after the objects. A spec cannot add a dependency.
+    in_spec = "" if absent else _in_the_spec(writer.part, ["ldlibs"], [f"-l{name}" for name in remedy.libraries])
+    return {"how": how, "absent": absent, "without_recipe": in_spec}
+
+
+def _fields_of_recompiling(
+    remedy: Recompile, writer: "_Easyconfig | _SpackRecipe", easyconfig: "_Easyconfig"
+) -> dict[str, Any]:
+    """setuptools before 72 gives CFLAGS to C++ too, and ignores CXXFLAGS."""
+    part = writer.part
+    standard = remedy.flag.partition("-std=c++")[2]
+    setting = easyconfig.entry("local_torchhooks", "cxx_standard", standard) if standard else ""
+    return {
+        "how": writer.add_flags(["CFLAGS", "CXXFLAGS"], [remedy.flag]),
+        "standard": standard,
+        "code": setting,
+        "in_settings": _in_the_settings(part, "cxx_standard", int(standard)) if standard else "",
+        "without_recipe": _in_the_spec(part, ["cflags", "cxxflags"], [remedy.flag]),
+    }
 
 
 def _in_the_settings(part: Part, key: str, value: object) -> str:
