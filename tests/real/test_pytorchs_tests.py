@@ -5,7 +5,7 @@ import re
 import pytest
 
 from counting_site import CountingSite
-from easybuild_site import assert_built, assert_stopped, easyconfig
+from easybuild_site import assert_built, easyconfig
 from following import append
 from lab import write
 
@@ -87,8 +87,8 @@ def eb(lab):
     ],
 )
 def test_a_torch_that_cannot_be_imported_never_reaches_its_tests(eb, fault, code):
-    assert_stopped(eb.eb(eb.torch(**fault))[0], code)
-    assert eb.suites_run() == []
+    result, _ = eb.eb(eb.torch(**fault))
+    assert result.returncode != 0 and f"error[{code}]" in result.stdout and eb.suites_run() == [], result.stdout
 
 
 def test_only_the_suites_that_failed_run_again_though_one_that_passed_is_their_prefix(eb):
