@@ -1,6 +1,7 @@
 """The trial: what is seen overrules what was derived, and nothing is left behind."""
 
 import os
+import shutil
 
 import pytest
 
@@ -311,3 +312,12 @@ def test_a_module_that_is_loaded_after_the_import_has_ended(venv):
     venv.module("p/m")
     venv.package("p", "import atexit\natexit.register(__import__, 'p.m')")
     assert venv.runs("import p") and venv.codes(confirm=True) == []
+
+
+def test_a_copy_that_pip_made_of_a_librarys_link_is_not_loaded_beside_the_library(venv):
+    once = constructor('if (getenv("LOADED")) abort(); setenv("LOADED", "1", 1)')
+    library = venv.library("p/lib/libcore.so.1", once)
+    shutil.copy(library, library.with_name("libcore.so.1.0"))
+    venv.module("p/m", "", library, runpath("$ORIGIN/lib"))
+    venv.package("p", "from . import m")
+    assert not venv.in_a_build().findings

@@ -1,11 +1,14 @@
 """Plans what to import and load, so that an installation is tried as its users will use it."""
 
+import filecmp
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...binary.elf.dynamic import ElfFile
 from ...host.files import is_within
 from ...host.python.distributions import normal_name
 from ...host.python.interpreter import SITE_FOLDER, find_python
@@ -126,9 +129,20 @@ class Planner:
         subject = checked.subject
         if subject is None or subject.load is None or checked.known.is_spare:
             return False
+        if not (checked.load_faults or is_module(checked.path, subject.file)) and self._is_a_copy(
+            checked.path, subject.file
+        ):
+            return False
         return (
             subject.kind is Kind.EXTENSION or checked.cannot_load or not self.installation.prebuilt_wheel(checked.path)
         )
+
+    def _is_a_copy(self, path: str, file: ElfFile) -> bool:
+        """Whether this was a link to the file with its soname, before pip copied it. No process loads both."""
+        original = os.path.join(os.path.dirname(path), file.soname or os.path.basename(path))
+        with suppress(OSError):
+            return not os.path.samefile(path, original) and filecmp.cmp(path, original, shallow=False)
+        return False
 
     def _step(self, checked: CheckedFile, candidate: Candidate) -> Step:
         path, subject = checked.path, checked.subject

@@ -10,11 +10,11 @@ _MOST_ROUNDS = 4
 
 
 class SharedTrial:
-    """Only successes count here. Whatever fails is tried again alone, and that trial decides."""
+    """Whatever fails here is tried again alone, unless its own trial would make the very same imports."""
 
     def __init__(self, planner: Planner, runner: Runner) -> None:
         self.planner, self.runner = planner, runner
-        self.outcomes: dict[Import, Mapping[str, Outcome]] = {}  # of the packages that work
+        self.outcomes: dict[Import, Mapping[str, Outcome]] = {}  # of the packages that need no trial of their own
         self.orders: set[tuple[str, ...]] = set()  # sequences of imports that work in one process
 
     def run(self, candidates: Sequence[Candidate]) -> None:
@@ -49,7 +49,8 @@ class SharedTrial:
         )
         known = len(self.runner.gaps)
         # The search for clashes will want the other order too, and a second core is probably idle.
-        results = dict(self.runner.run([forward, together(binary[::-1])] if len(binary) > 1 else [forward]))
+        backward = together(binary[::-1])
+        results = dict(self.runner.run([forward] if backward.imports == forward.imports else [forward, backward]))
         if self.runner.gaps[known:]:  # the separate trials will meet the same obstacle, and say what it is
             del self.runner.gaps[known:]
             return ""
@@ -63,7 +64,8 @@ class SharedTrial:
             return failed
         for candidate in (*binary, *pure):
             names = [*candidate.imports, *(step.path for step in steps.get(candidate.target, ()))]
-            if _all_work(outcomes, names):
+            is_as_if_alone = (candidate.imports, (candidate.target.folder,)) == (forward.imports, forward.folders)
+            if _all_work(outcomes, names) or (is_as_if_alone and outcomes.keys() >= set(names)):
                 self.outcomes[candidate.target] = {name: outcomes[name] for name in names}
         return ""
 
