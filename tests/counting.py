@@ -1,6 +1,8 @@
 """A project whose many small sources stand for hours of compiling, and a compiler that counts its real runs."""
 
+import grp
 import json
+import os
 import re
 import sys
 from collections import Counter
@@ -18,6 +20,31 @@ CANNOT_LOAD = {
     "main_c": "int h(void); int main(void) { return h(); }",
     "part39_c": "int absent(void); int h(void) { return absent(); }",
 }
+# For a URL, CMake would wait 85 seconds between its attempts.
+DOWNLOAD = (
+    'include(ExternalProject)\nExternalProject_Add(zextra GIT_REPOSITORY http://127.0.0.1:1/a CONFIGURE_COMMAND "")'
+)
+IN_THE_BUILD = "target_include_directories(late PRIVATE ${CMAKE_BINARY_DIR})\n"
+# How a project may use a header that a later step makes: its CMake lines, and the source.
+GENERATED_LATE = {
+    "absent": ("", "#include <made.h>\nint g = MADE;"),
+    "a placeholder that fails": (
+        'file(WRITE ${CMAKE_BINARY_DIR}/made.h "#error not yet")\n',
+        "#include <made.h>\nint g = MADE;",
+    ),
+    "a placeholder that compiles": (
+        'file(WRITE ${CMAKE_BINARY_DIR}/made.h "#define MADE 1")\n',
+        "#include <made.h>\nint g = MADE;",
+    ),
+    "optional": ("", "#if __has_include(<made.h>)\n#include <made.h>\nint g = MADE;\n#else\nint g;\n#endif"),
+}
+_EXTENSIONS = """from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+first = CppExtension("first", [f"part{{n}}.cpp" for n in range(10, 24)])
+second = CppExtension("second", ["late.cpp", "part10.cpp"], extra_compile_args=[{flag!r}])
+command = BuildExtension.with_options(use_ninja={ninja})
+setup(name="many", ext_modules=[first, second], cmdclass={{"build_ext": command}})
+"""
 _COMPILER = r"""#!/bin/sh
 for word; do
     case $word in
@@ -95,3 +122,15 @@ def twice(names):
 def resume_line(output):
     (command,) = re.findall(r"^resume  (.*)$", output, re.M)
     return command
+
+
+def write_extensions(folder, flag, ninja):
+    """Two extensions of torch's BuildExtension. Only the second has the flag."""
+    for name in ["late", *(f"part{n}" for n in range(10, 24))]:
+        write(folder / f"{name}.cpp", f"int {name}() {{ return 1; }}")
+    write(folder / "setup.py", _EXTENSIONS.format(flag=flag, ninja=ninja))
+
+
+def other_group():
+    groups = [group for group in grp.getgrall() if os.geteuid() == 0 or group.gr_gid in os.getgroups()]
+    return groups[-1].gr_name

@@ -1,15 +1,13 @@
 """The counting project of counting.py as an EasyBuild package."""
 
-import grp
 import json
-import os
 import stat
 from pathlib import Path
 
 import provision
 from counting import Counting, resume_line
 from easybuild_site import HOOKS, easyconfig, make_site
-from lab import write
+from lab import WITHOUT_PRIVILEGES, write
 
 _OWN_OF_A_RUN = (".log", "_test_report.md", ".env", "-easybuild-devel", "torchhooks-report.json")
 
@@ -42,7 +40,8 @@ class CountingSite:
         return name
 
     def shell(self, *command, **variables):
-        result = self.site._run(list(map(str, command)), **{name: str(value) for name, value in variables.items()})
+        words = list(map(str, [*WITHOUT_PRIVILEGES, *command]))  # so that read-only means it
+        result = self.site._run(words, **{name: str(value) for name, value in variables.items()})
         assert "internal-error" not in result.stdout, result.stdout
         return result, self.project.take()
 
@@ -71,8 +70,3 @@ class CountingSite:
 
 def _content(path):
     return path.read_bytes() if path.is_file() and not path.name.endswith((".pyc", "RECORD", ".json")) else None
-
-
-def other_group():
-    groups = [group for group in grp.getgrall() if os.geteuid() == 0 or group.gr_gid in os.getgroups()]
-    return groups[-1].gr_name

@@ -11,6 +11,8 @@ import torchhooks
 from provision import call
 from reports import validate_output
 
+# Root, too, then has to obey the modes of files.
+WITHOUT_PRIVILEGES = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 HOST_SOURCE = r"""
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -53,9 +55,7 @@ def cli(*arguments, **options):
 
 
 def cli_without_privileges(*arguments, **options):
-    """Root, too, then cannot read a file of mode 000."""
-    drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-    return run(*drop, sys.executable, "-m", "torchhooks", *arguments, **options)
+    return run(*WITHOUT_PRIVILEGES, sys.executable, "-m", "torchhooks", *arguments, **options)
 
 
 def is_running(mark):

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from counting import CANNOT_LOAD, FEW, LATE, SOURCES, Counting, resume_line, twice
+from counting import CANNOT_LOAD, FEW, LATE, SOURCES, Counting, other_group, resume_line, twice
 from following import append, snippets
-from lab import run, write
+from lab import WITHOUT_PRIVILEGES, run, write
 from spack_site import SpackSite, version_of
 
 pytestmark = pytest.mark.skipif(
@@ -15,6 +15,11 @@ pytestmark = pytest.mark.skipif(
 )
 ON = {"TORCHHOOKS_SPACK": "on"}
 OVER_TORCH = "depends_on('py-torch', type=('build', 'link', 'run'))"
+# Spack has no setting for a read-only installation, and must itself be able to write to the directories.
+READ_ONLY = (
+    "@run_after('install')",
+    "def protect(self): which('find')(self.prefix.lib, '-type', 'f', '-exec', 'chmod', 'a-w', '{}', '+')",
+)
 BROKEN = "int g(void) { return undeclared; }"
 
 
@@ -24,6 +29,7 @@ def site(tmp_path_factory, standins):
     site.add_package("py-torch", "BundlePackage", None, "version('2.6.0')")
     site.builtin = site.pruned_builtin("with-ninja", "ninja")
     site.use_repositories(trial=site.repository)
+    site.externals["all"] = {"permissions": {"read": "group", "write": "user", "group": other_group()}}
     site.declare_external(f"ninja@{version_of('ninja', '--version')}", "/usr")
     return site
 
@@ -46,11 +52,11 @@ def counted(site, project, name, *body, after=""):
 
 
 def install(site, *arguments):
-    return site.spack("install", "-j1", *arguments, **ON)
+    return site.spack("install", "-j1", *arguments, launcher=WITHOUT_PRIVILEGES, **ON)
 
 
 def resume(command):
-    result = run("sh", "-c", command)
+    result = run(*WITHOUT_PRIVILEGES, "sh", "-c", command)
     result.output = result.stdout + result.stderr
     return result
 
@@ -62,7 +68,8 @@ def installed(prefix):
 
 
 def assert_like_a_fresh_build(site, name):
-    resumed = installed(site.prefix(name))
+    resumed, library = installed(site.prefix(name)), site.prefix(name) / "lib/libcore.so"
+    assert (library.group(), library.stat().st_mode & 0o027) == (other_group(), 0)
     assert not [path for path in site.home.glob(f"stage/*-{name}-*") if path.is_dir()]
     assert install(site, "--overwrite", "-y", name).returncode == 0
     assert resumed == installed(site.prefix(name))
@@ -70,7 +77,7 @@ def assert_like_a_fresh_build(site, name):
 
 def test_after_a_compile_error_and_then_an_audit_error(site, lab):
     project = Counting(lab.home).write(part30_c=BROKEN, **CANNOT_LOAD)
-    recipe = counted(site, project, "mended", "generator('ninja')")
+    recipe = counted(site, project, "mended", "generator('ninja')", *READ_ONLY)
     recipe.write_text(recipe.read_text().replace("import CMakePackage,", "import generator, CMakePackage,"))
     failed, first = install(site, "mended"), project.take()
     assert failed.returncode != 0 and re.search(r"^kept +[\d.]+ MB in ", failed.output, re.M), failed.output
@@ -86,7 +93,7 @@ def test_after_a_compile_error_and_then_an_audit_error(site, lab):
 
 def test_after_sigkill_and_then_a_failed_test(site, lab):
     project = Counting(lab.home).write(f"enable_testing()\nadd_test(NAME t COMMAND test -e {lab.home}/ready)")
-    counted(site, project, "killed")
+    counted(site, project, "killed", *READ_ONLY)
     project.trap(
         f"case $word in */part30.c) rm {lab.home}/trap; pkill -KILL -f {site.home}/config; kill -KILL 0 ;; esac"
     )
@@ -130,3 +137,15 @@ def test_the_bad_patches_of_a_later_package_stop_the_install_at_its_start(site, 
     for result in (install(site, "later"), site.spack("torchhooks", "preflight", "later")):
         assert result.returncode != 0 and project.take() == []
         assert "merged.patch does not apply, because" in result.output and "stale.patch does not apply" in result.output
+
+
+def test_a_stale_cmake_directory_in_the_source_is_named_and_the_fix_works(site, lab):
+    project = Counting(lab.home).write("message(FATAL_ERROR absent)")
+    run("cmake", "-B", "build", cwd=project.source)
+    script = "test -e build/CMakeCache.txt || cmake -B build; cmake --build build && cmake --install build --prefix $0"
+    body = ("depends_on('cmake', type='build')", f"def install(self, _, prefix): which('sh')('-c', {script!r}, prefix)")
+    recipe = site.add_package("stale", "Package", project.write().source, OVER_TORCH, *body)
+    failed = install(site, "stale")
+    append(recipe, f"    {snippets(re.search(r'If it comes with the source.*', failed.output)[0])[0]}")
+    resumed = resume(resume_line(failed.output))
+    assert resumed.returncode == 0, resumed.output

@@ -6,12 +6,23 @@ import os
 import pytest
 
 import provision
-from counting import FEW, LATE, MAKE, NINJA, SOURCES, Counting, twice
+from counting import (
+    DOWNLOAD,
+    FEW,
+    GENERATED_LATE,
+    IN_THE_BUILD,
+    LATE,
+    MAKE,
+    NINJA,
+    SOURCES,
+    Counting,
+    twice,
+    write_extensions,
+)
 from following import snippets
 from lab import run, write
 
 both = pytest.mark.parametrize("generator", [NINJA, MAKE])
-IN_THE_BUILD = "target_include_directories(late PRIVATE ${CMAKE_BINARY_DIR})\n"
 
 
 @pytest.fixture
@@ -43,12 +54,6 @@ def test_a_ninja_that_schedules_by_the_longest_chain(project):
     assert_fails_early(project, NINJA, PATH=path)
 
 
-def test_a_source_that_failed_last_time_comes_first(project):
-    project.write(part38_c="int g(void) { return undeclared; }")
-    assert len(set(project.supervised(NINJA)[1])) > FEW
-    assert project.supervised(NINJA)[1][0] == "part38.c"
-
-
 @both
 def test_a_declared_generator_runs_once_and_does_not_delay_the_failure(project, generator):
     step = "add_custom_command(OUTPUT made.h COMMAND echo ran >> runs COMMAND touch made.h)\n"
@@ -58,20 +63,6 @@ def test_a_declared_generator_runs_once_and_does_not_delay_the_failure(project, 
     project.write(more, late_c="#include <made.h>\nint g;")
     result, compiled = project.supervised(generator)
     assert (result.returncode, twice(compiled), (project.home / "build/runs").read_text()) == (0, [], "ran\n")
-
-
-GENERATED_LATE = {
-    "absent": ("", "#include <made.h>\nint g = MADE;"),
-    "a placeholder that fails": (
-        'file(WRITE ${CMAKE_BINARY_DIR}/made.h "#error not yet")\n',
-        "#include <made.h>\nint g = MADE;",
-    ),
-    "a placeholder that compiles": (
-        'file(WRITE ${CMAKE_BINARY_DIR}/made.h "#define MADE 1")\n',
-        "#include <made.h>\nint g = MADE;",
-    ),
-    "optional": ("", "#if __has_include(<made.h>)\n#include <made.h>\nint g = MADE;\n#else\nint g;\n#endif"),
-}
 
 
 @both
@@ -136,22 +127,6 @@ def test_an_undefined_family_shows_with_the_first_objects(project, standins, gen
     assert (result.returncode, project.findings, twice(compiled)) == (0, [], []), result.output
 
 
-def test_a_library_without_its_soname_shows_with_the_first_objects_and_the_fix_works(project):
-    library = project.home / "libcomm.so"
-    run("gcc", "-xc", "-", "-shared", "-Wl,-soname,libcomm.so.1", "-o", library, stdin="int reduce(void) { return 0; }")
-    more = f"{LATE}target_link_libraries(late {library})\nset_property(TARGET late PROPERTY INTERFACE_LINK_LIBRARIES)\n"
-    more += "add_executable(app main.c)\ntarget_link_libraries(app late)"
-    project.write(
-        more,
-        late_c="int reduce(void); int g(void) { return reduce(); }",
-        main_c="int g(void); int main(void) { return g(); }",
-    )
-    assert_fails_early(project, NINJA)
-    (finding,) = project.findings
-    run("sh", "-c", *snippets(finding["fix"]))
-    assert project.supervised(NINJA)[0].returncode == 0 and project.findings == []
-
-
 @both
 def test_a_compiler_that_is_killed_for_memory_goes_on_with_fewer_jobs_and_is_remembered(project, generator):
     room = project.home / "room"
@@ -166,10 +141,8 @@ def test_a_compiler_that_is_killed_for_memory_goes_on_with_fewer_jobs_and_is_rem
     assert (result.returncode, project.findings, twice(compiled)) == (0, [], [])
 
 
-@both
-def test_a_download_on_a_node_with_no_network_comes_before_any_source(project, generator):
-    fetch = 'include(ExternalProject)\nExternalProject_Add(zextra URL http://127.0.0.1:1/a.tar CONFIGURE_COMMAND "")'
-    result, compiled = project.write(fetch).supervised(generator, no_proxy="*")
+def test_a_download_on_a_node_with_no_network_comes_before_any_source_under_make(project):
+    result, compiled = project.write(DOWNLOAD).supervised(MAKE, no_proxy="*")
     assert (result.returncode != 0, compiled) == (True, []), result.output
 
 
@@ -198,19 +171,8 @@ def test_a_stale_cmake_directory_is_named_and_the_fix_works(project):
     assert project.under_run(*command)[0].returncode == 0
 
 
-EXTENSIONS = """from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension
-first = CppExtension("first", [f"part{{n}}.cpp" for n in range(10, 24)])
-second = CppExtension("second", ["late.cpp", "part10.cpp"], extra_compile_args=[{flag!r}])
-command = BuildExtension.with_options(use_ninja={ninja})
-setup(name="many", ext_modules=[first, second], cmdclass={{"build_ext": command}})
-"""
-
-
 @pytest.mark.parametrize("ninja", [True, False])
 def test_torchs_build_extension(project, ninja):
-    for name in ["late", *(f"part{n}" for n in range(10, 24))]:
-        write(project.home / f"{name}.cpp", f"int {name}() {{ return 1; }}")
     command = [provision.debian_torch_python() / "bin/python", "setup.py", "build_ext"]
 
     def objects():
@@ -218,12 +180,12 @@ def test_torchs_build_extension(project, ninja):
         run("rm", "-rf", project.home / "build")
         return found
 
-    write(project.home / "setup.py", EXTENSIONS.format(flag="-mno-such-processor", ninja=ninja))
+    write_extensions(project.home, "-mno-such-processor", ninja)
     result, compiled = project.under_run(*command, MAX_JOBS=1)
     assert result.returncode != 0 and len(set(compiled)) <= 4, result.output
     assert [finding.get("tried") for finding in project.findings] == [True], json.dumps(project.findings)
     objects()
-    write(project.home / "setup.py", EXTENSIONS.format(flag="-O1", ninja=ninja))
+    write_extensions(project.home, "-O1", ninja)
     assert run(*command, cwd=project.home, **project.variables).returncode == 0
     plain, usual = objects(), project.take()
     result, compiled = project.under_run(*command)

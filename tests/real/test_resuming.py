@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from counting import CANNOT_LOAD, LATE, SOURCES, resume_line, twice
-from counting_site import CountingSite, other_group
+from counting import CANNOT_LOAD, LATE, SOURCES, other_group, resume_line, twice
+from counting_site import CountingSite
 from easybuild_site import assert_built, assert_stopped
 from following import append, printed
 from lab import write

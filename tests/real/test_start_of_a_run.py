@@ -182,3 +182,10 @@ def test_a_remedy_that_does_not_help_is_not_offered(eb):
     failed, _ = eb.eb(eb.recipe())
     assert "c++17" not in printed(failed.stdout, "fix")[0].lower(), failed.stdout
     assert "with -std=c++17, it fails later" in printed(failed.stdout, "tried")[0]
+    assert "make: ***" not in failed.stdout  # this is Ninja
+
+
+def test_a_package_whose_easyblock_cannot_be_made_at_the_start_is_named(eb):
+    later = eb.recipe("Bundle", "later")  # a Bundle refuses sources
+    result, _ = eb.eb(eb.recipe(), later, "--stop=patch")
+    assert "the source and the patches of later/1.0 are left to its own turn" in result.stdout, result.stdout

@@ -34,7 +34,7 @@ from ..host.files import bytes_below, read_text
 from ..settings.layers import Settings
 from .before_tests import lay_out, where_it_lies
 from .compilation import Compilation, with_expectations
-from .compiling.fixes import is_about, with_trial
+from .compiling.tried import with_tried_fix
 from .description import Build, Job
 from .early_checks import run_checks
 from .early_checks.dependencies import imported_by
@@ -44,7 +44,6 @@ from .session import NoRoom
 from .stages import Stage
 
 SECONDS_FOR_SOURCES = 300  # that the start of a run may take to download, unpack and patch
-_BUILD_STOPPED = "make: *** [all] Error 1\n"
 
 
 def _peak_memory() -> int:
@@ -192,7 +191,8 @@ class Supervisor(Reporter):
             stream = io.BytesIO(log) if isinstance(log, bytes) else open(log, "rb")  # noqa: SIM115
             with self.stopwatch.timing(Stage.FAILURE), stream:
                 faults, notes, _ = causes_in(stream, self._scene)
-                faults = self._with_tried_fix(faults)
+                trial = next((last.trial for last in self._compilations[-1:]), None)
+                faults = with_tried_fix(faults, trial, self._scene) if trial else faults
         except Exception as error:  # the build tool's own error must still be shown
             self.could_not_check("the output of the failed command", error)
             return
@@ -203,18 +203,6 @@ class Supervisor(Reporter):
     @property
     def _scene(self) -> Scene:
         return Scene(self.settings, os.environ, is_here=True)
-
-    def _with_tried_fix(self, faults: list[Fault]) -> list[Fault]:
-        """Adds what came of the fixes that were tried, unless the build went on after that command and failed later."""
-        trial = next((last.trial for last in self._compilations[-1:]), None)
-        if trial is None:
-            return faults
-        if not (faults and is_about(trial.said, faults[0])):
-            is_unknown = not faults or faults[0].code == "build-failure"
-            if not (is_unknown or any(is_about(said, faults[0]) for said in trial.others)):
-                return faults
-            faults = causes_in(io.BytesIO(os.fsencode(f"{trial.said}\n{_BUILD_STOPPED}")), self._scene).faults or faults
-        return [with_trial(fault, trial) for fault in faults]
 
     def keep_record(self, report: str, prefix: str) -> None:
         """Keeps the GPUs that an earlier report of this installation lists as left out."""

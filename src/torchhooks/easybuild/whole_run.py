@@ -6,7 +6,6 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 from easybuild.framework.easyblock import get_easyblock_instance
@@ -24,6 +23,7 @@ from ..building.supervisor import SECONDS_FOR_SOURCES, Supervisor
 from ..errors import BuildStopped
 from ..findings.fault import Fault, not_checked
 from ..gpu.sources import survey
+from ..host.redaction import redacted
 from ..settings.layers import Settings
 from . import recipe
 from .forecast import without_dry_run
@@ -94,18 +94,25 @@ def _try_sources(entries: Sequence[Entry], jobs: list[Job]) -> Iterator[tuple[li
         if time.monotonic() > deadline:
             yield [not_checked("late_sources", entry["full_mod_name"])], settings
             continue
-        faults: list[Fault] = []
-        with without_dry_run(), suppress(EasyBuildError):  # its own turn will report that
-            # An easyblock modifies its easyconfig, so give it a fresh copy.
-            own = EasyConfig(entry["ec"].path, validate=False, hidden=entry["ec"].hidden)
-            block = get_easyblock_instance({"ec": own, "spec": own.path})
-            try:
-                jobs += [recipe.job_of(block)] if _is_in_scope(entry) else []
-                faults = _faults_of(block) if settings.check("bad-source") and not build_option("skip") else []
-            finally:
-                block.close_log()
-                restore_env(environment)
+        try:
+            with without_dry_run():
+                faults = _try_one(entry, settings, jobs)
+        except EasyBuildError as error:
+            faults = [not_checked("later_source", entry["full_mod_name"], said=redacted(str(error.msg)))]
+        finally:
+            restore_env(environment)
         yield faults, settings
+
+
+def _try_one(entry: Entry, settings: Settings, jobs: list[Job]) -> list[Fault]:
+    # An easyblock modifies its easyconfig, so give it a fresh copy.
+    own = EasyConfig(entry["ec"].path, validate=False, hidden=entry["ec"].hidden)
+    block = get_easyblock_instance({"ec": own, "spec": own.path})
+    try:
+        jobs += [recipe.job_of(block)] if _is_in_scope(entry) else []
+        return _faults_of(block) if settings.check("bad-source") and not build_option("skip") else []
+    finally:
+        block.close_log()
 
 
 def _faults_of(block: Any) -> list[Fault]:

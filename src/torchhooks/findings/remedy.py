@@ -152,6 +152,11 @@ class EditBuildFiles(NamedTuple):
     command: str  # which makes the edit where the source lies now
 
 
+class RemoveCmakeCache(NamedTuple):
+    path: str
+    in_source: str  # its path below the top of the source
+
+
 class Together(NamedTuple):
     """Remedies that only help if all are made."""
 

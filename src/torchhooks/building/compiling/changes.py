@@ -36,6 +36,7 @@ _UNDEFINED = re.compile(r"undefined (?:reference to (?:symbol )?[`']|symbol: )([
 _STANDARDS = {"c++": ("11", "14", "17", "20"), "c": ("99", "11", "17")}
 _REMOVED_FEATURE = re.compile(r"does not allow|removed in|auto_ptr|random_shuffle|unary_function|keyword")
 _SYSTEM_PREFIXES = ("/usr/local", "/usr")
+_HARMLESS_FLAG = "-DREMOVED_FLAG"
 _FLAG_VARIABLES = ("CXXFLAGS", "CFLAGS", "CPPFLAGS", "CUDAFLAGS", "LDFLAGS")
 
 
@@ -116,9 +117,17 @@ class Surroundings:
             files = [path for path in build_files(top) if stands_alone.search(read_text(path))]
             if files:
                 paths = tuple(os.path.relpath(path, top) for path in files)
+                if not new and any(_is_a_whole_string(old, path) for path in files):
+                    new = _HARMLESS_FLAG
                 return EditBuildFiles(paths, old, new, sed_command(paths, old, new, shlex.quote(top)))
         is_newer = "++" in old and new[-2:] > old[-2:]
         return Recompile(f"-std=c++{new[-2:]}") if old.startswith("-std=") and is_newer else ReplaceFlag(old, new)
+
+
+def _is_a_whole_string(flag: str, path: str) -> bool:
+    """Whether taking the flag out would leave an empty argument, which a compiler takes for a file. CMake drops it."""
+    is_cmake = path.endswith((".cmake", "/CMakeLists.txt"))
+    return not is_cmake and bool(re.search(rf"""(["']){re.escape(flag)}\1""", read_text(path)))
 
 
 def changes_for(

@@ -8,12 +8,9 @@ import re
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from ...diagnose.explain.pasted import bare, readable
-from ...findings.fault import Fault
-from ...findings.remedy import Advice, Remedy
+from ...findings.remedy import Remedy
 from ...host.children import Child
 from ...host.files import read_bytes
 from ...host.redaction import redacted
@@ -113,32 +110,3 @@ class _Trier:
 def _first_error(said: str) -> str:
     found = _ERROR.search(said)
     return found[0] if found else said
-
-
-def is_about(said: str, fault: Fault) -> bool:
-    """Whether a fault that was read from the build's log quotes what this command said."""
-    quote = bare(fault.facts.get("quote", ""))
-    return bool(quote) and quote in " ".join(bare(readable(line)) for line in said.splitlines())
-
-
-def with_trial(fault: Fault, trial: Trial) -> Fault:
-    """Returns the fault with the remedy that worked or, if none did, without the advice that is known not to."""
-    rows = list(fault.facts.get("rows", ()))
-    without_doubts = [row for row in rows if row[0] not in ("or", "check", "ask")]
-    if trial.remedy:
-        rows = [*without_doubts, ("tried", "with this fix the failed command succeeds; nothing has been changed")]
-        facts = {**fault.facts, "rows": rows, "keys": {**fault.facts.get("keys", {}), "tried": True}}
-        return replace(fault, remedies=(trial.remedy,), facts=facts)
-    tried = [
-        ("tried", f"{change}, it fails later: {then}" if then else f"{change}, in vain")
-        for change, then in trial.useless
-    ]
-    flags = [flag.partition("=")[0] for change, _ in trial.useless for flag in (*change.added, change.removed) if flag]
-    if (fault.code == "cxx-standard" and "-std" in flags) or any(
-        flag in fault.facts.get("advice", "") for flag in flags
-    ):
-        advice = "patch the source, or use another release of it, of its dependency or of the compiler"
-        return replace(
-            fault, remedies=(Advice(),), facts={**fault.facts, "rows": without_doubts + tried, "advice": advice}
-        )
-    return replace(fault, facts={**fault.facts, "rows": rows + tried})

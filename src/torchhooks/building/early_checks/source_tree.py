@@ -12,8 +12,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...findings.fault import Fault
+from ...findings.remedy import RemoveCmakeCache
 from ...findings.severity import Grade
-from ...host.files import read_text
+from ...host.files import is_within, read_text
 from ..cmake.generated import Project
 from ..cmake.goals import Goals
 from ..compiling.failures import failures_in
@@ -103,5 +104,8 @@ def stale_directories(running: RunningBuild) -> list[Fault]:
         has_build_files = any(os.path.exists(f"{folder}/{name}") for name in ("build.ninja", "Makefile"))
         if os.path.exists(cache) and not has_build_files and os.path.getmtime(cache) < started:
             fault = Fault("build-failure", StaleCmakeDirectory(folder), grade=Grade.SEEN)
+            if (source := running.build.source) and is_within(cache, os.path.realpath(source)):
+                remedy = RemoveCmakeCache(cache, os.path.relpath(cache, os.path.realpath(source)))
+                fault = replace(fault, remedies=(remedy,))
             faults.append(fault if folder in built else replace(fault, grade=Grade.GUESSED))
     return faults

@@ -24,6 +24,7 @@ from ..remedy import (
     PrependLibraryPath,
     Recompile,
     Remedy,
+    RemoveCmakeCache,
     SetAmdGpus,
     SetBuildVariable,
     SetGpus,
@@ -83,6 +84,8 @@ def pasted_fields(
         return {"how": writer.add_flags(remedy.variables, remedy.flags)}
     if isinstance(remedy, EditBuildFiles):
         return {"how": writer.edit_files(remedy)}
+    if isinstance(remedy, RemoveCmakeCache):
+        return {"how": writer.remove_file(remedy.in_source)}
     if isinstance(remedy, AddRunPath):
         return {"how": writer.add_flags(["LDFLAGS"], _run_path_flags(faults))}
     if isinstance(remedy, Recompile):
@@ -209,10 +212,14 @@ class _Easyconfig:
         return ", and ".join(steps) or _words("any_prefix", code=self.text(f" {assignments} "))
 
     def edit_files(self, edit: EditBuildFiles) -> str:
+        return self._run_first(sed_command(edit.paths, edit.old, edit.new, _TOP))
+
+    def remove_file(self, path: str) -> str:
+        return self._run_first(f"rm -f {_TOP}/{shlex.quote(path)}")
+
+    def _run_first(self, command: str) -> str:
         # This goes first, since the recipe's own text may end with variables for the build command.
-        code = self.text(f"{sed_command(edit.paths, edit.old, edit.new, _TOP)} && ").replace(
-            _TOP, "." if self.part.is_extension else "%(start_dir)s"
-        )
+        code = self.text(f"{command} && ").replace(_TOP, "." if self.part.is_extension else "%(start_dir)s")
         prefix = next(iter(self.part.command_prefixes), CommandPrefix("preconfigopts"))
         if self.part.is_extension and prefix.is_own:
             return _words("start_option", extension=self.part.name, name=prefix.name, code=code)
@@ -292,9 +299,11 @@ class _SpackRecipe:
 
     def edit_files(self, edit: EditBuildFiles) -> str:
         pattern = _literal(rf"{re.escape(edit.old)}(?![\w=+.-])")
-        return _words(
-            "patch_method", pattern=pattern, new=_literal(edit.new), paths=", ".join(map(_literal, edit.paths))
-        )
+        arguments = ", ".join([pattern, *map(_literal, [edit.new, *edit.paths])])
+        return _words("patch_method", code=f"filter_file({arguments})")
+
+    def remove_file(self, path: str) -> str:
+        return _words("patch_method", code=f"force_remove({_literal(path)})")
 
     def extend_variable(self, name: str, value: str) -> str:
         return f"env.append_path({name!r}, {self.text(value)})"
