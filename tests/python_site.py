@@ -1,11 +1,10 @@
 """A virtual environment with small real packages, on which the real import and the audit are both asked."""
 
-import sys
 import sysconfig
+import venv
 from dataclasses import replace
 
 from lab import audit, defines, environment, errors, run, runpath, write
-from provision import call
 from torchhooks.auditing.reporting import report_on
 from torchhooks.auditing.request import Provenance, Request
 from torchhooks.settings.layers import Settings
@@ -22,7 +21,7 @@ def constructor(code):
 class PythonSite:
     def __init__(self, lab):
         self.lab, self.prefix = lab, lab.home / "venv"
-        call(sys.executable, "-m", "venv", "--without-pip", self.prefix)
+        venv.create(self.prefix, symlinks=True)
         self.python, self.folder = self.prefix / "bin/python", next(self.prefix.glob("lib/python*/site-packages"))
 
     def package(self, name, source=""):

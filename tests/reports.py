@@ -9,19 +9,18 @@ from torchhooks.shipped import shipped_path
 
 
 @functools.cache
-def _validators():
+def _validator():
     with open(shipped_path("report-schema")) as file:
         schema = json.load(file)
     jsonschema.Draft202012Validator.check_schema(schema)
     # The shipped schema admits keys of later releases; ours must describe each key that this one writes.
     closed = json.loads(json.dumps(schema))
     closed["additionalProperties"] = closed["$defs"]["finding"]["additionalProperties"] = False
-    return [jsonschema.Draft202012Validator(each) for each in (schema, closed)]
+    return jsonschema.Draft202012Validator(closed)
 
 
 def validated(report):
-    for validator in _validators():
-        validator.validate(report)
+    _validator().validate(report)
     return report
 
 

@@ -106,7 +106,9 @@ def full_disk(tree, chance, cache):
     return f"{size} bytes: {process.communicate()[0]}", process.returncode
 
 
-@pytest.mark.parametrize("inject", [denied_open, killed_child, full_disk, time_limit])
+@pytest.mark.parametrize(
+    "inject", [denied_open, killed_child, full_disk, pytest.param(time_limit, marks=pytest.mark.real)]
+)
 @pytest.mark.parametrize("command", ["audit", "audit --confirm", "site", "site --confirm", "doctor"])
 def test_no_failure_of_the_machine_makes_a_broken_tree_pass(lab, venv, command, inject):
     tree, chance = BrokenTree(lab, venv, command), random.Random(f"{command} {inject.__name__}")

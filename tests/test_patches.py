@@ -73,6 +73,7 @@ def test_a_patch_that_does_not_fit_changes_nothing(build):
 
 
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.real
 def test_under_enforce_checksums(lab, build, release):
     site = make_site(lab.home / "site", release)
     site.add_module("Python", "3", provision.plain_python())

@@ -93,6 +93,7 @@ class ChangingSite(ModuleSite):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.real
 def test_the_cached_answer_equals_a_fresh_one_whatever_changes(lab, tool):
     site, chance, seen = ChangingSite(lab, tool), random.Random(tool), set()
     site.answer()
@@ -127,6 +128,7 @@ def test_a_file_that_a_site_hook_reads_counts_on_the_next_run(lab):
     assert statuses(site.report("app"))["app/1"] == site.really("app/1") == "broken"
 
 
+@pytest.mark.real
 def test_damage_and_two_runs_at_once(lab):
     site = ChangingSite(lab, "lmod")
     site.put("dep/1", site.bad)

@@ -1,10 +1,7 @@
 """Each kind of remedy, followed by its printed words from a build that fails to one that works."""
 
-import json
 import re
-import shlex
 import shutil
-import sys
 import sysconfig
 import zipfile
 
@@ -12,19 +9,22 @@ import pytest
 
 import provision
 from easybuild_site import HOOKS, RELEASES, assert_built, assert_stopped, easyconfig, make_site, saved_report
-from following import change, depend_on, module_source, paste, printed, settings_from, spack_methods, the_fix
-from lab import cli_json, defines, distribution, run, uses, write
-from spack_site import SpackSite
+from faulty_projects import (
+    FAULTY_FIXES,
+    GREET,
+    IMPORT_ALL,
+    ODD_FOLDER,
+    ONLY_THE_AUDIT,
+    PACKAGES,
+    cmake_project,
+    faulty_project,
+)
+from following import change, depend_on, module_source, paste, printed, settings_from, the_fix
+from lab import defines, distribution, run, uses, write
 
-PACKAGES = f"lib/python{sysconfig.get_python_version()}/site-packages"
-ODD_FOLDER = "lib/in 100%"
-ONLY_THE_AUDIT = {"checks": {"link_lines": False, "after_link": False}}  # so that one build shows every fault
-GREET = "#include <string>\nint greet(const std::string&)"
 CHECK = "namespace c10 {{ int check({0}) {1} }}"
-TLS = '__thread char block[8] __attribute__((tls_model("initial-exec"), aligned(128))); char *tls() { return block; }'
 BASE = [("Python", "3"), ("PyTorch", "2.6.0")]
 both_releases = pytest.mark.parametrize("site", RELEASES, indirect=True)
-needs_spack = pytest.mark.skipif(not shutil.which("spack"), reason="no spack on PATH, so its fixes were not followed")
 
 
 @pytest.fixture
@@ -47,50 +47,6 @@ def cmake_source(site, name, folder):
     # The easyblock refuses a virtual environment's Python, whose real path lies outside its module.
     no_python = "-UPYTHON_EXECUTABLE -UPython_EXECUTABLE -UPython3_EXECUTABLE"
     return {"sources": [f"{name}-1.0.tar.gz"], "modextrapaths": {"PYTHONPATH": PACKAGES}, "configopts": no_python}
-
-
-def cmake_project(folder, body):
-    header = (
-        f"cmake_minimum_required(VERSION 3.18)\nproject(p C CXX)\ninclude_directories({sysconfig.get_path('include')})"
-    )
-    function = f"""function(module name file)
-      add_library(${{name}} MODULE ${{file}})
-      set_target_properties(${{name}} PROPERTIES PREFIX "")
-      target_link_libraries(${{name}} ${{ARGN}})
-      install(TARGETS ${{name}} DESTINATION {PACKAGES})
-    endfunction()"""
-    return write(folder / "CMakeLists.txt", f"{header}\n{function}\n{body}\n").parent
-
-
-def faulty_project(lab, prefix):
-    """One module for each fault. `prefix` gets the libraries of a dependency."""
-    lab.library(prefix / "lib/libzip.so", defines("zip"))
-    lab.archive(prefix / "lib/libpack.a", defines("pack"))
-    lab.library(prefix / "lib/libgreet.so", GREET + " { return 1; }", "-D_GLIBCXX_USE_CXX11_ABI=0", cxx=True)
-    lab.library(prefix / "lib/libtls.so", TLS)
-    folder = lab.home / "project"
-    module_source(folder, "shared", uses("zip"))
-    module_source(folder, "archived", uses("pack"))
-    module_source(folder, "strings", GREET + '; int n = greet("");', "cpp")
-    module_source(folder, "inner", uses("private"))
-    module_source(folder, "threads", uses("tls"))
-    write(folder / "private.c", defines("private"))
-    write(folder / "stack.s", "")
-    return cmake_project(
-        folder,
-        f"""enable_language(ASM)
-        add_library(private SHARED private.c stack.s)
-        install(TARGETS private DESTINATION "{ODD_FOLDER}")
-        module(shared shared.c)
-        module(archived archived.c)
-        module(strings strings.cpp greet)
-        module(inner inner.c private)
-        module(threads threads.c tls)""",
-    )
-
-
-IMPORT_ALL = "import shared, archived, strings, inner, threads"
-FAULTY_FIXES = ("-lzip", "-lpack", "-D_GLIBCXX", "an RPATH or RUNPATH", "noexecstack", "LD_PRELOAD")
 
 
 @both_releases
@@ -344,71 +300,3 @@ def test_the_gpus_and_the_toolkit(lab, site):
     depend_on(recipe, "CUDA", max(each for each in toolkits if each < limit))
     assert_built(site.eb(recipe, *options))
     assert record.read_text() == "7.0+PTX\n"
-
-
-@pytest.fixture(scope="module")
-def spack(tmp_path_factory, standins):
-    return SpackSite(tmp_path_factory.mktemp("spack"), standins)
-
-
-COPIES = ["def install(self, spec, prefix):", "    install_tree('.', prefix)"]
-
-
-def installed(spack, *spec):
-    result = spack.spack("install", *spec)
-    assert result.returncode == 0, result.output
-    prefix = spack.prefix(spec[-1].split()[0])
-    return json.loads((prefix / ".spack/torchhooks-report.json").read_text())
-
-
-def refused(spack, *spec):
-    result = spack.spack("install", *spec)
-    assert result.returncode != 0 and printed(result.output, "fix"), result.output
-    return result.output
-
-
-@needs_spack
-def test_flags_and_variables_under_spack(lab, spack):
-    source = faulty_project(lab, lab.home / "dep")
-    spack.add_package("dep", "Package", lab.home / "dep", *COPIES)
-    body = ["depends_on('dep')", f"torchhooks_settings = {ONLY_THE_AUDIT}"]
-    spack.add_package("flags", "TorchHooksMixin, CMakePackage", source, *body)
-    output = refused(spack, "-v", "flags")  # one of the faults is a warning, which is only in the build log
-    assert "add depends_on" not in the_fix(output, "-lzip") + the_fix(output, "-lpack")
-    methods = spack_methods(*(the_fix(output, words) for words in FAULTY_FIXES))
-    assert str(spack.home) not in "".join(methods)
-    # First with the flags in the spec, and only the rest in the recipe.
-    fixes = [the_fix(output, words) for words in FAULTY_FIXES]
-    in_spec = {fix: re.match(r"[^`]*add `([^`]*)` to flags in the spec", fix) for fix in fixes}
-    rest = spack_methods(*(fix for fix in fixes if not in_spec[fix]))
-    flags = [word for found in filter(None, in_spec.values()) for word in shlex.split(found[1])]
-    spack.add_package("flags", "TorchHooksMixin, CMakePackage", source, *body, *rest)
-    assert len(flags) == 5 and spack.spack("install", "flags", *flags).returncode == 0
-    assert json.loads((spack.prefix("flags") / ".spack/torchhooks-report.json").read_text())["findings"] == []
-    assert spack.spack("uninstall", "-y", "flags").returncode == 0
-    spack.add_package("flags", "TorchHooksMixin, CMakePackage", source, *body, *methods)
-    assert installed(spack, "flags")["findings"] == []
-    script = f'{spack.spack("load", "--sh", "flags").stdout}\ncd "$0" && "$1" -c "$2"'
-    assert run("sh", "-c", script, spack.prefix("flags") / PACKAGES, sys.executable, IMPORT_ALL).returncode == 0
-
-
-@needs_spack
-def test_the_library_path_and_two_waivers_under_spack(lab, spack):
-    lab.module(
-        f"p/{PACKAGES}/inner.so", uses("private"), lab.library(f"p/{ODD_FOLDER}/libprivate.so", defines("private"))
-    )
-    for name in ("one", "two", "three"):
-        lab.module(f"p/{PACKAGES}/{name}.so", "", lab.library(f"gone/lib{name}.so"))
-    spack.add_package("paths", "TorchHooksMixin, Package", lab.home / "p", *COPIES)
-    output = refused(spack, "paths")
-    waivers = [line for line in printed(output, "waive") if "libone" in line or "libtwo" in line]
-    methods = spack_methods(the_fix(output, "first in LD_LIBRARY_PATH"))
-    spack.add_package("paths", "TorchHooksMixin, Package", lab.home / "p", *COPIES, *waivers, *methods)
-    row = '[[waive]]\ncode = "missing-library"\nlibrary = "libthree.so"\nreason = "r"\n'
-    row += 'package = "paths"\nversions = "{}"\n'
-    config = write(lab.home / "site.toml", row.format("1.*") + row.format(">=2"))
-    result = spack.spack("install", "paths", TORCHHOOKS_CONFIG=config)
-    assert result.returncode == 0, result.output
-    assert [each["severity"] for each in installed(spack, "paths")["findings"]] == ["waived"] * 3
-    (finding,) = cli_json("audit", spack.prefix("paths") / PACKAGES / "three.so", "--config", config)["findings"]
-    assert finding["severity"] == "waived"
