@@ -7,6 +7,7 @@ import pytest
 
 import provision
 from easybuild_site import HOOKS, assert_stopped, easyconfig, make_site
+from following import snippets
 from lab import cli, run, write
 from torchhooks.binary.elf.fatbin import read_containers
 from torchhooks.binary.elf.source import Source
@@ -170,3 +171,23 @@ def test_easybuild_stops_an_extension_before_it_compiles(lab):
     result = site.eb(recipe, HOOKS, "--cuda-compute-capabilities=8.0,9.0")
     assert_stopped(result, "missing-device-code")
     assert "setup.py:7" in result.stdout and not list(site.home.rglob("a.o"))
+
+
+@pytest.mark.parametrize("options", ["-Xcompiler=-Wall,-mvsx", '"SHELL:-Xcompiler -mvsx" --use_fast_math'])
+def test_a_flag_that_nvccs_host_compiler_refuses_gets_a_tried_fix_that_works(lab, options):
+    folder = lab.home / "p"
+    cmake_project(folder, f"add_library(a STATIC a.cu)\ntarget_compile_options(a PRIVATE {options})")
+    build = ("sh", "-c", "cmake -B build -GNinja && cmake --build build")
+    failed, _ = supervised(folder, *build)
+    (finding,) = json.loads((lab.home / "p.json").read_text())["findings"]
+    assert finding["tried"] and "each_command.sh" not in json.dumps(finding), failed.stderr
+    run("sh", "-c", *snippets(finding["fix"]))
+    assert supervised(folder, *build)[0].returncode == 0
+
+
+def test_a_header_that_a_kernel_no_longer_gets_by_the_way_gets_a_tried_fix(lab):
+    folder = lab.home / "p"
+    cmake_project(folder, "add_library(a STATIC a.cu)", a=f'{KERNEL}std::runtime_error error("");')
+    build = ("sh", "-c", "cmake -B build -GNinja && cmake --build build")
+    assert "add -include stdexcept to NVCC_PREPEND_FLAGS" in supervised(folder, *build)[0].stderr
+    assert supervised(folder, *build, NVCC_PREPEND_FLAGS="-include stdexcept")[0].returncode == 0

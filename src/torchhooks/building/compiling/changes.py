@@ -37,6 +37,7 @@ _STANDARDS = {"c++": ("11", "14", "17", "20"), "c": ("99", "11", "17")}
 _REMOVED_FEATURE = re.compile(r"does not allow|removed in|auto_ptr|random_shuffle|unary_function|keyword")
 _SYSTEM_PREFIXES = ("/usr/local", "/usr")
 _HARMLESS_FLAG = "-DREMOVED_FLAG"
+_PASS_FLAGS_ON = ("-Xcompiler", "--compiler-options", "-Xclang", "-Xarch_host")
 _FLAG_VARIABLES = ("CXXFLAGS", "CFLAGS", "CPPFLAGS", "CUDAFLAGS", "LDFLAGS")
 
 
@@ -47,13 +48,22 @@ class Change(NamedTuple):
     removed: str = ""
 
     def __str__(self) -> str:
-        added = shlex.join(self.added)
-        return f"with {added}" if added else f"without {self.removed}"
+        return f"without {self.removed}" if self.only_removes else f"with {shlex.join(self.added)}"
+
+    @property
+    def only_removes(self) -> bool:
+        return self.added in ((), (_HARMLESS_FLAG,))
+
+
+def _standing_alone(flag: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![\w+-]){re.escape(flag)}(?![\w=+.-])")
 
 
 def changed(failure: Failure, change: Change) -> Failure:
     words = failure.command.words
-    if change.removed:
+    if change.added == (_HARMLESS_FLAG,):
+        words = tuple(_standing_alone(change.removed).sub(_HARMLESS_FLAG, word) for word in words)
+    elif change.removed:
         words = tuple(new for word in words for new in (change.added if word == change.removed else [word]))
     else:
         front = next(index for index, word in enumerate(words) if word.startswith("-"))
@@ -109,10 +119,9 @@ class Surroundings:
     def _replacing(self, change: Change) -> Remedy:
         old, new = change.removed, " ".join(change.added)
         for name in _FLAG_VARIABLES:
-            if old in self.failure.environment.get(name, "").split():
+            if _standing_alone(old).search(self.failure.environment.get(name, "")):
                 return ReplaceFlag(old, new, name)
-        stands_alone = re.compile(rf"(?<![\w=+-]){re.escape(old)}(?![\w=+.-])")
-        source = self.running.build.source
+        stands_alone, source = _standing_alone(old), self.running.build.source
         for top in [source] if source else self.running.project_sources():
             files = [path for path in build_files(top) if stands_alone.search(read_text(path))]
             if files:
@@ -150,10 +159,14 @@ def changes_for(
 def _without_the_refused_flag(failure: Failure) -> Iterator[Change]:
     refused = REFUSED_FLAG.search(failure.said)
     flag, value = (refused["flag"] or "", refused["value"]) if refused else ("", "")
-    for word in failure.command.words:
-        if word == flag or (flag.endswith("=") and word.startswith(flag)) or (value and word.endswith(f"={value}")):
-            yield Change(removed=word)
-            return
+    for before, word in zip(failure.command.words, failure.command.words[1:]):
+        option, _, rest = word.partition("=")
+        passed_on = word if before in _PASS_FLAGS_ON else rest if option in _PASS_FLAGS_ON else ""
+        for one in re.split("[, ]", passed_on) if passed_on else [word]:
+            if one == flag or (flag.endswith("=") and one.startswith(flag)) or (value and one.endswith(f"={value}")):
+                # Left with nothing, such an option would take the next word.
+                yield Change((_HARMLESS_FLAG,) if passed_on else (), one)
+                return
 
 
 def _with_warnings_allowed(failure: Failure) -> Iterator[Change]:

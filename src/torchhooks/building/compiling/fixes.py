@@ -80,7 +80,7 @@ class _Trier:
             if status is None:
                 break
             has_moved_on = _first_error(failure.said) not in said and not after._replace(said=said).refuses_a_flag
-            has_moved_on |= bool(change.removed) and not change.added and change.removed not in said
+            has_moved_on |= change.only_removes and change.removed not in said
             goes_deeper = has_moved_on and len(made) + 1 < _MOST_CHANGES
             if goes_deeper and (changes := self.mend(after._replace(said=said), [*made, change])):
                 return changes

@@ -11,6 +11,7 @@ from .patterns import Hit
 
 _MOST_LINES = 5
 _LONGEST_LINE = 400  # longer ones are commands
+_OUR_LAUNCHER = re.compile(r"/bin/sh \S*/building/cmake/each_command\.sh ")
 _TELLING = re.compile(r"(?i)error|fail|fatal|cannot|could not|unable|denied|invalid|missing|not found|no such")
 
 
@@ -27,7 +28,8 @@ def step_and_command(attempt: Attempt) -> tuple[str, str]:
         return next((fields[name].replace("\n", " ") for fields in among if name in fields), "")
 
     steps = dict.fromkeys([attempt.step or first("step", wrappers), first("step", tools)])
-    return ", ".join(filter(None, steps)), first("command", tools) or attempt.command or first("command", wrappers)
+    command = first("command", tools) or attempt.command or first("command", wrappers)
+    return ", ".join(filter(None, steps)), _OUR_LAUNCHER.sub("", command)
 
 
 def other_logs(markers: Sequence[Hit]) -> list[str]:
