@@ -2,6 +2,8 @@
 export PYTHON ?= python3
 export VENV ?= .venv
 RUN = $(VENV)/bin/python
+# One worker more than there are cores, since many tests wait for a time limit or a download.
+PYTEST = $(RUN) -m pytest -n $$(($$(nproc) + 1)) --dist worksteal
 
 .PHONY: demo test test-oldest test-real bench lint setup setup-real
 
@@ -9,13 +11,13 @@ demo: setup
 	$(RUN) examples/demo.py
 
 test: setup
-	$(RUN) -m pytest -n auto -m "not real"
+	$(PYTEST) -m "not real"
 
 test-oldest:
 	$(MAKE) test PYTHON="$$(bash scripts/python39)" VENV=.venv39
 
 test-real: setup-real
-	$(RUN) -m pytest -n auto -m real
+	$(PYTEST) -m real
 
 bench:
 	@bash scripts/setup bench

@@ -1,14 +1,23 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from lab import Lab
+from provision import call
 from python_site import PythonSite
 from reports import validated
 from small_site import build_standins
 from torchhooks import Report
+
+
+def pytest_configure():
+    """`python` is started thousands of times, and a shim such as pyenv's would double the time of each start."""
+    if (found := shutil.which("python")) and "/shims/" in found:
+        real = call(found, "-c", "import sys; print(sys.executable)")
+        os.environ["PATH"] = f"{os.path.dirname(real)}:{os.environ['PATH']}"
 
 
 def pytest_collection_modifyitems(items):

@@ -10,8 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from ..findings.fault import Fault, our_bug
-from ..findings.judging import judge, would_stop
-from ..findings.report import errors_in
+from ..findings.report import Finding, errors_in
 from ..findings.wording.phrases import plain
 from ..host.files import read_stream
 from .cmake.generated import Project, project_around, read_project
@@ -53,12 +52,20 @@ def _run(folder: str, stage: Stage, arguments: Sequence[str]) -> int:
     with open(f"{folder}/{name}", "wb") as found:
         pickle.dump(faults, found)
     os.rename(found.name, f"{folder}/found-{name}")  # a full disk must not leave half a file under that name
-    errors = errors_in(judge(faults, running.settings.policy, running.build.tool).findings)
+    errors = _errors(faults, running)
     for finding in errors:
         print(f"torchhooks stops the build: {plain(finding.summary)}", file=sys.stderr)
         with open(f"{folder}/stopped", "a") as stopped:
             print(finding.code, file=stopped)
     return STOP if errors else 0
+
+
+def _errors(faults: list[Fault], running: RunningBuild) -> list[Finding]:
+    if not faults:
+        return []
+    from ..findings.judging import judge  # a helper that finds nothing starts faster without it
+
+    return errors_in(judge(faults, running.settings.policy, running.build.tool).findings)
 
 
 def _check(running: RunningBuild, stage: Stage, arguments: Sequence[str]) -> list[Fault]:
@@ -100,9 +107,9 @@ def _check_before_compiling(running: RunningBuild) -> list[Fault]:
         return faults
     with open(running.passed_file(project, "goals"), "a+") as passed:
         passed.seek(0)
-        if ascii(goals) not in passed.read().splitlines() and not would_stop(faults, settings.policy):
+        if ascii(goals) not in passed.read().splitlines() and not _errors(faults, running):
             faults += run_checks(Stage.LINK_LINES, settings, running, project, goals)
-            if not would_stop(faults, settings.policy):
+            if not _errors(faults, running):
                 print(ascii(goals), file=passed)
     return faults
 

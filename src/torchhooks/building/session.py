@@ -144,9 +144,10 @@ class Session:
         path = [home, *filter(os.path.isabs, sys.path)]
         program = (
             # Until main() can catch KeyboardInterrupt, let Ctrl-C end the process at once.
-            "import signal, sys; handler = signal.signal(signal.SIGINT, signal.SIG_DFL); "
+            "import gc, signal, sys; handler = signal.signal(signal.SIGINT, signal.SIG_DFL); "
+            "gc.disable(); "  # the process is short-lived, and collecting takes a fifth of its time
             f"sys.path += {path!a}; from {module} import main; "
-            "signal.signal(signal.SIGINT, handler); sys.exit(main(*sys.argv[1:]))"
+            "signal.signal(signal.SIGINT, handler); status = main(*sys.argv[1:]); gc.freeze(); sys.exit(status)"
         )
         words = {
             "library_path": _library_path_at_start(),

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from ..cmake.generated import Project, project_around
 from ..cmake.goals import Goals, of_cmake_build, of_ninja, of_running_build
 from ..running_build import RunningBuild
-from .fixes import try_fixes
 from .rounds import AS_IT_IS, Rounds, State
 from .with_make import MakeRounds
 from .with_ninja import NinjaRounds
@@ -30,6 +29,8 @@ def plan_next_round(running: RunningBuild, plan: str, status: str, folder: str, 
     else:
         code = f"exit {status}"
     if code.startswith("exit") and code != "exit 0" and not is_at_the_gate:
+        from .fixes import try_fixes  # a build that works starts faster without it
+
         try_fixes(running)  # pip may remove the directory before the build's end
     with open(f"{plan}.new", "wb") as new:
         new.write(os.fsencode(code))

@@ -11,6 +11,7 @@ import shlex
 from collections.abc import Sequence
 from functools import cache, cached_property
 
+from ...host.children import output_of
 from ..cmake.generated import Project
 from ..cmake.ninja import NinjaGraph
 from ..running_build import RunningBuild
@@ -37,8 +38,10 @@ class NinjaRounds(Rounds):
     def regeneration(self) -> str:
         """Lets CMake run again if a build file has changed. Ninja would not do that for our copy of the manifest."""
         file = self.state.goals.file
-        command = shlex.join([self.project.make_program, "-C", self.project.build, "-f", file, file])
-        return f'said=$({command} 2>&1); case $said in *Re-running*) printf "%s\\n" "$said" ;; esac'
+        words = [self.project.make_program, "-C", self.project.build, "-f", file, file]
+        if "no work to do" in output_of([*words, "-n"], self.running.environment):
+            return ""
+        return f'said=$({shlex.join(words)} 2>&1); case $said in *Re-running*) printf "%s\\n" "$said" ;; esac'
 
     def command_for_download(self, node: str, stamp: str) -> Sequence[str]:
         name = os.path.relpath(stamp, self.project.build)
