@@ -47,6 +47,7 @@ def add_native_package(site, name, source, code="", *extension_options):
 
 
 @both_releases
+@pytest.mark.real
 def test_a_bundles_extension_is_broken_without_the_hooks_and_cured_with_them(site):
     recipe = easyconfig(site, "PythonBundle", "text", builddependencies=RE2, exts_list=[("minitext", "1.0")])
     assert site.eb(recipe).returncode != 0

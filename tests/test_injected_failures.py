@@ -109,7 +109,14 @@ def full_disk(tree, chance, cache):
 @pytest.mark.parametrize(
     "inject", [denied_open, killed_child, full_disk, pytest.param(time_limit, marks=pytest.mark.real)]
 )
-@pytest.mark.parametrize("command", ["audit", "audit --confirm", "site", "site --confirm", "doctor"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit",
+        "audit --confirm",
+        *(pytest.param(words, marks=pytest.mark.real) for words in ("site", "site --confirm", "doctor")),
+    ],
+)
 def test_no_failure_of_the_machine_makes_a_broken_tree_pass(lab, venv, command, inject):
     tree, chance = BrokenTree(lab, venv, command), random.Random(f"{command} {inject.__name__}")
     for number in range(INJECTIONS // 3 if inject is time_limit else INJECTIONS):

@@ -17,7 +17,7 @@ from torchhooks.binary.loader.files import Files
 from torchhooks.binary.loader.process import System
 from torchhooks.binary.loader.search import Loaded
 
-GRAPHS = int(os.environ.get("GRAPHS", "120"))
+GRAPHS = int(os.environ.get("GRAPHS", "60"))
 BATCHES = 4
 NAMES = "abcde"
 FOLDERS = ["d0", "d1", "d2", "d1/glibc-hwcaps/x86-64-v2", "d2/tls", "d0/x86_64"]

@@ -115,6 +115,7 @@ def test_the_remedies_of_one_cause_add_up(lab):
     )
 
 
+@pytest.mark.real
 def test_each_offered_waiver_silences_its_finding_and_no_other(lab):
     gone = [lab.library(f"gone/libgone{number}.so") for number in range(2)]
     for package, code, *libraries in (

@@ -108,7 +108,11 @@ def make_wheel(venv, situation):
     distribution(venv.folder, "p", "1", *(path for path in (venv.folder / "p").rglob("*") if path.is_file()))
 
 
-@pytest.mark.parametrize("row", TABLE, ids=lambda row: row[0].__name__)
+@pytest.mark.parametrize(
+    "row",
+    [*TABLE[:3], *(pytest.param(row, marks=pytest.mark.real) for row in TABLE[3:])],
+    ids=lambda row: row[0].__name__,
+)
 def test_the_commands(lab, venv, settings, row):
     situation, _, plain, confirmed, from_the_doctor = row
     make_wheel(venv, situation)

@@ -27,6 +27,7 @@ def assert_agrees(site, report):
     assert statuses(report) == {name: site.really(*name.split()) for name in statuses(report)}
 
 
+@pytest.mark.real
 def test_planted_faults_their_origins_and_the_order_that_mends_them(either):
     site, symbol, soname = either, ["old"], ["libz9.so.1"]
     lib = {name: site.prefix(f"{name}/1") / "lib" for name in ("foo", "z9", "mid", "cut")}
@@ -93,6 +94,7 @@ def test_a_hierarchy_with_one_name_in_two_branches(lab, either):
     assert statuses(either.report("deep")) == {"deep/1": "ok"}
 
 
+@pytest.mark.real
 def test_modules_that_do_not_load_cost_the_others_nothing(lab, either):
     either.module("garbled/1", text="nonsense(")
     either.module("above/1", "garbled/1")
