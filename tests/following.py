@@ -7,7 +7,7 @@ from lab import MODULE_SOURCE, write
 
 
 def printed(output, label):
-    return list(dict.fromkeys(re.findall(rf"^  {label} +(.*)$", output, re.M)))
+    return list(dict.fromkeys(re.findall(rf"^  +{label} +(.*)$", output, re.M)))
 
 
 def the_fix(output, words):

@@ -96,6 +96,14 @@ class SpackSite:
             shutil.rmtree(self.home / "index", ignore_errors=True)
             self.indexed = builtin
         self._configure("repos:", list(repositories.values()) if self.is_legacy else repositories)
+        self._spare_the_solver(os.listdir(builtin / "packages") if builtin == self.builtin else ())
+
+    def _spare_the_solver(self, folders):
+        """The tools are external. Ruling out all that they could depend on takes a solve from 20 s to 2 s."""
+        names = {folder.lstrip("_").replace("_", "-") for folder in folders} - {*TOOLS, "py-torch"}
+        self._configure("packages", {name: {"buildable": False} for name in names}, self.home / "solver")
+        if not self.is_legacy:
+            self._configure("concretizer", {"static_analysis": True}, self.home / "solver")
 
     def _externals(self, standins):
         tools = provision.plain_python()
@@ -173,7 +181,8 @@ class SpackSite:
         private["GIT_ALLOW_PROTOCOL"] = "file"
         # The new installer of Spack 1.1 polls its input, which must therefore be a pipe that stays open.
         launcher = [*launcher, "sh", "-c", '[ -p input ] || mkfifo input; exec spack "$@" <>input', "-"]
-        result = run(*launcher, "-C", self.home / "config", *arguments, cwd=self.home, **private, **variables)
+        scopes = ["-C", self.home / "solver", "-C", self.home / "config"]
+        result = run(*launcher, *scopes, *arguments, cwd=self.home, **private, **variables)
         result.output = result.stdout + result.stderr
         for log in map(Path, re.findall(r"^\S+: (/\S+)$", result.stderr, re.M) if self.has_early_installer else ()):
             result.output += log.read_text() if log.is_file() else ""

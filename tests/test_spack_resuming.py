@@ -143,7 +143,11 @@ def test_a_stale_cmake_directory_in_the_source_is_named_and_the_fix_works(site, 
     project = Counting(lab.home).write("message(FATAL_ERROR absent)")
     run("cmake", "-B", "build", cwd=project.source)
     script = "test -e build/CMakeCache.txt || cmake -B build; cmake --build build && cmake --install build --prefix $0"
-    body = ("depends_on('cmake', type='build')", f"def install(self, _, prefix): which('sh')('-c', {script!r}, prefix)")
+    body = (
+        "depends_on('cmake', type='build')",
+        "depends_on('gmake', type='build')",
+        f"def install(self, _, prefix): which('sh')('-c', {script!r}, prefix)",
+    )
     recipe = site.add_package("stale", "Package", project.write().source, OVER_TORCH, *body)
     failed = install(site, "stale")
     append(recipe, f"    {snippets(re.search(r'If it comes with the source.*', failed.output)[0])[0]}")
