@@ -96,11 +96,12 @@ class SpackSite:
             shutil.rmtree(self.home / "index", ignore_errors=True)
             self.indexed = builtin
         self._configure("repos:", list(repositories.values()) if self.is_legacy else repositories)
-        self._spare_the_solver(os.listdir(builtin / "packages") if builtin == self.builtin else ())
 
-    def _spare_the_solver(self, folders):
+    def _spare_the_solver(self):
         """The tools are external. Ruling out all that they could depend on takes a solve from 20 s to 2 s."""
-        names = {folder.lstrip("_").replace("_", "-") for folder in folders} - {*TOOLS, "py-torch"}
+        builtin, trial = ({path.name for path in top.glob("packages/*")} for top in (self.builtin, self.repository))
+        folders = builtin - trial if self.indexed == self.builtin else ()
+        names = {folder.lstrip("_").replace("_", "-") for folder in folders} - set(TOOLS)
         self._configure("packages", {name: {"buildable": False} for name in names}, self.home / "solver")
         if not self.is_legacy:
             self._configure("concretizer", {"static_analysis": True}, self.home / "solver")
@@ -181,6 +182,7 @@ class SpackSite:
         private["GIT_ALLOW_PROTOCOL"] = "file"
         # The new installer of Spack 1.1 polls its input, which must therefore be a pipe that stays open.
         launcher = [*launcher, "sh", "-c", '[ -p input ] || mkfifo input; exec spack "$@" <>input', "-"]
+        self._spare_the_solver()
         scopes = ["-C", self.home / "solver", "-C", self.home / "config"]
         result = run(*launcher, *scopes, *arguments, cwd=self.home, **private, **variables)
         result.output = result.stdout + result.stderr

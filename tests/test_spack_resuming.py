@@ -150,6 +150,6 @@ def test_a_stale_cmake_directory_in_the_source_is_named_and_the_fix_works(site, 
     )
     recipe = site.add_package("stale", "Package", project.write().source, OVER_TORCH, *body)
     failed = install(site, "stale")
-    append(recipe, f"    {snippets(re.search(r'If it comes with the source.*', failed.output)[0])[0]}")
+    append(recipe, f"    {re.search('`(def patch.*)`', failed.output)[1]}")
     resumed = resume(resume_line(failed.output))
     assert resumed.returncode == 0, resumed.output

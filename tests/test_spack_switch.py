@@ -164,24 +164,24 @@ def test_an_install_from_a_build_cache_is_audited(lab, site):
 
 @needs_spack
 def test_a_waiver_reaches_dependents_and_an_install_from_a_build_cache(lab, site):
-    library = lab.library("waived/lib/libplugin.so", uses("ncclSend") + defines("f"))
+    library = lab.library("plugin/lib/libplugin.so", uses("ncclSend") + defines("f"))
     waiver = "torchhooks_waive_nccl = [{'code': 'underlinked', 'reason': 'the host has it'}]"
-    recipe = site.add_package("waived", "Package", library.parent.parent, OVER_TORCH, *COPIES, waiver)
+    recipe = site.add_package("plugin", "Package", library.parent.parent, OVER_TORCH, *COPIES, waiver)
     body = "add_library(ops SHARED ops.cpp)\ntarget_link_libraries(ops PRIVATE plugin)\n" + INSTALL
     source = Project(lab.home / "source", body, 'extern "C" int f(); int n = f();').home
-    site.add_package("above", "CMakePackage", source, "depends_on('waived')")
-    site.add_package("highest", "CMakePackage", source, "depends_on('above')", "depends_on('waived')")
+    site.add_package("above", "CMakePackage", source, "depends_on('plugin')")
+    site.add_package("highest", "CMakePackage", source, "depends_on('above')", "depends_on('plugin')")
     succeeds(site, "install", "highest", **ON)
-    assert [found["reason"] for found in report_of(site, "waived")["findings"]] == ["the host has it"]
+    assert [found["reason"] for found in report_of(site, "plugin")["findings"]] == ["the host has it"]
     assert {found["severity"] for found in report_of(site, "highest")["findings"]} <= {"waived"}
 
-    spec = f"/{site.prefix('waived').name.rpartition('-')[2]}"
+    spec = f"/{site.prefix('plugin').name.rpartition('-')[2]}"
     succeeds(site, "buildcache", "push", "--unsigned", "--update-index", "--only=package", lab.home / "cache", spec)
-    succeeds(site, "uninstall", "-y", "highest", "above", "waived")
+    succeeds(site, "uninstall", "-y", "highest", "above", "plugin")
     recipe.write_text(recipe.read_text().replace(waiver, ""))
     site.use_mirror(lab.home / "cache")
-    succeeds(site, "install", "--no-check-signature", "waived", **ON)
-    assert [found["reason"] for found in report_of(site, "waived")["findings"]] == ["the host has it"]
+    succeeds(site, "install", "--no-check-signature", "plugin", **ON)
+    assert [found["reason"] for found in report_of(site, "plugin")["findings"]] == ["the host has it"]
 
 
 @needs_spack
