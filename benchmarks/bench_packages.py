@@ -16,6 +16,7 @@ import random
 import re
 import shutil
 import sys
+import sysconfig
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions
@@ -28,6 +29,7 @@ from provision import call
 from python_site import constructor
 from torchhooks.binary.loader.files import Files
 from torchhooks.host.python.distributions import normal_name
+from torchhooks.host.python.modules import tag_version
 
 LOADED = "import {}; print(*(line.split()[-1] for line in open('/proc/self/maps') if '.so' in line))"
 NEEDS = {"mpi4py": ["mpich"]}
@@ -145,8 +147,8 @@ def loaded_by(name, python, site):
 def is_usable(path, package, python, site):
     """Whether the real loader takes the file: in the package's process, or as a program."""
     file = Files().elf(str(path))
-    if file is None:
-        return False
+    if file is None or tag_version(str(path)) not in ("", sysconfig.get_python_version()):
+        return False  # no import finds a module for another Python
     if file.is_program:
         return not file.interpreter or not re.search("not found|undefined symbol", str(run("ldd", "-r", path)))
     code = f"import ctypes, os, sys, {package}; ctypes.CDLL(sys.argv[1], os.RTLD_NOW); os._exit(0)"

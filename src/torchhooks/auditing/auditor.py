@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..binary.elf.dynamic import ElfFile
-from ..findings.fault import Fault, isolating_bugs, not_checked
+from ..findings.fault import Fault, isolating_bugs, not_checked, our_bug
 from ..findings.severity import Effect
 from ..host.files import failed_reads
 from .alternatives import with_spares
@@ -109,8 +109,10 @@ def _check_all(request: Request, installation: Installation, share: Mapping[str,
 def _check(installation: Installation, subject: Subject) -> CheckedFile:
     faults: list[Fault] = []
     for check in installation.remembered("checks", all_checks):
-        with isolating_bugs(subject.path, faults):
+        try:  # isolating_bugs would take longer than most checks
             faults += check(installation, subject)
+        except Exception as error:
+            faults.append(our_bug(error, "the audit", subject.path))
     return CheckedFile(subject.path, subject, tuple(faults))
 
 

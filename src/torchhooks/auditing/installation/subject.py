@@ -110,4 +110,4 @@ def is_driver(name: str) -> bool:
 
 def absent_needs(loaded: Loaded) -> list[Absent]:
     """Returns the needed libraries that are not found, except the GPU driver, which build nodes lack."""
-    return [need for need in loaded.needs.values() if isinstance(need, Absent) and not is_driver(need.name)]
+    return [need for need in loaded.absent if not is_driver(need.name)] if loaded.absent else []

@@ -91,6 +91,8 @@ class Process:
                 need = loaded.needs[name] = self._find(name, loaded, stage)
                 if isinstance(need, Loaded) and need not in queue:
                     queue.append(need)
+                elif isinstance(need, Absent) and need not in loaded.absent:
+                    loaded.absent += (need,)
         return closure(*dict.fromkeys(roots))
 
     def _find(self, name: str, requester: Loaded, stage: str) -> Loaded | Absent:

@@ -45,6 +45,7 @@ class Loaded:
     origin: str
     glibc: Glibc
     needs: dict[str, Loaded | Absent] = field(default_factory=dict)
+    absent: tuple[Absent, ...] = ()  # those of its needs that are not found
     scope: tuple[Loaded, ...] = ()  # where its symbols are looked up
 
     @property
