@@ -129,13 +129,10 @@ class Planner:
         subject = checked.subject
         if subject is None or subject.load is None or checked.known.is_spare:
             return False
-        if not (checked.load_faults or is_module(checked.path, subject.file)) and self._is_a_copy(
-            checked.path, subject.file
-        ):
+        path, file = checked.path, subject.file
+        if subject.kind is not Kind.EXTENSION and not checked.cannot_load and self.installation.prebuilt_wheel(path):
             return False
-        return (
-            subject.kind is Kind.EXTENSION or checked.cannot_load or not self.installation.prebuilt_wheel(checked.path)
-        )
+        return bool(checked.load_faults) or is_module(path, file) or not self._is_a_copy(path, file)
 
     def _is_a_copy(self, path: str, file: ElfFile) -> bool:
         """Whether this was a link to the file with its soname, before pip copied it. No process loads both."""
