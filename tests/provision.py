@@ -44,7 +44,8 @@ def cached(make):
 
 
 def make_venv(folder, *requirements, python=sys.executable, options=()):
-    call(python, "-m", "venv", *options, folder)
+    # Python 3.9 would link to the checkout's own environment, which the cache outlives.
+    call(os.path.realpath(python), "-m", "venv", *options, folder)
     call(folder / "bin/python", "-m", "pip", "install", *requirements)
 
 
