@@ -179,6 +179,7 @@ def test_a_compiled_part_whose_failure_the_package_swallows(shell, venv):
 
 
 @pytest.mark.parametrize("autoswap", ["no", "yes"])
+@pytest.mark.real
 def test_a_swapped_module_is_put_back(lab, autoswap):
     site = ModuleSite(lab)
     for name, symbol in (("PyTorch/1", "f"), ("PyTorch/2", "g")):

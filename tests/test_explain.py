@@ -76,6 +76,7 @@ def test_real_link_failures_that_involve_a_librarys_own_needs(lab):
         ("m", "int n = ;", "build-failure"),
     ],
 )
+@pytest.mark.real
 def test_real_build_failures_in_colour(lab, generator, links, code, expected):
     project = Project(
         lab.home, ops(links), code, CMAKE_GENERATOR=generator, CXXFLAGS="-fdiagnostics-color=always", CLICOLOR_FORCE=1
@@ -139,6 +140,7 @@ def test_the_line_number_survives_packing_odd_bytes_and_huge_lines(pack):
     assert (finding.code, finding.extra["line"], finding.extra["certain"]) == ("underlinked", 10_002, False)
 
 
+@pytest.mark.real
 def test_a_failure_is_found_wherever_a_block_ends():
     chance = random.Random(7)
     for padding in [(1 << 18) - chance.randrange(4400) for _ in range(150)]:

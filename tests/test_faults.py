@@ -78,6 +78,7 @@ def test_library_too_old(lab):
 
 @pytest.mark.parametrize(("ours", "theirs"), [(0, 1), (1, 0)])
 @pytest.mark.parametrize("signature", ["int size(const std::string&)", "std::string size(const char*)"])
+@pytest.mark.real
 def test_abi_mismatch_of_std_string(lab, ours, theirs, signature):
     flag = "-D_GLIBCXX_USE_CXX11_ABI={}".format
     needed = lab.library("dep/libx.so", f"#include <string>\n{signature} {{ return {{}}; }}", flag(theirs), cxx=True)

@@ -28,6 +28,7 @@ def interrupted(arguments, ready, send, number, **variables):
 
 @pytest.mark.parametrize("command", ["audit", "doctor", "site", "site, loading"])
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+@pytest.mark.real
 def test_no_process_and_no_temporary_file_is_left(lab, venv, command, send, number):
     mark, ready, temporary, site = f"986.{os.getpid()}", lab.home / "ready", lab.home / "tmp", ModuleSite(lab)
     script = f"trap '' INT TERM; setsid sleep {mark} & touch {ready}; wait"

@@ -48,6 +48,7 @@ def old_abi_module(lab, site):
         ("1.0", [], None),
     ],
 )
+@pytest.mark.real
 def test_a_wheel_with_another_abi_was_built_for_another_torch(site, old_abi_module, version, requires, pin):
     distribution(site, "torchtext", version, old_abi_module, requires=requires)
     finding = only_error(audit(site), "abi-mismatch")
@@ -68,6 +69,7 @@ def test_a_wheel_with_another_abi_was_built_for_another_torch(site, old_abi_modu
         ({"installer": "debian"}, "recompile"),
     ],
 )
+@pytest.mark.real
 def test_how_it_was_installed_tells_a_wheel_from_a_source_build(site, old_abi_module, origin, kind):
     distribution(site, "text", "1.0", old_abi_module, tag="linux_x86_64", **origin)
     assert only_error(audit(site, build_dir="/build"), "abi-mismatch").extra["remedy"]["kind"] == kind

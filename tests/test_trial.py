@@ -233,6 +233,7 @@ def test_a_dependency_that_cannot_be_imported_stops_the_command_from_starting(ve
         ("from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from . import _extra", "warning"),
     ],
 )
+@pytest.mark.real
 def test_a_dependencys_optional_module_is_left_to_its_own_build(venv, source, severity, trial):
     venv.module("p/_extra", uses("ncclSend"))
     write(venv.package("p", source).parent / "wrapper.py", "from . import (\n    _extra,\n)")

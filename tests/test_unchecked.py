@@ -114,6 +114,7 @@ def test_a_log_that_cannot_be_read(tmp_path, content, status, said):
 
 
 @pytest.mark.parametrize("closed", ["apps/a/1", "modules/a"])
+@pytest.mark.real
 def test_every_form_of_a_sites_report_shows_what_is_unchecked(lab, closed):
     site = ModuleSite(lab)
     for name in ("a/1", "b/1"):

@@ -37,7 +37,6 @@ def test_a_prerequisite_is_loaded_first_and_what_is_no_module_is_left_out(either
     assert statuses(either.report()) == {"foo/1": "ok", "bar/1": "ok"}
 
 
-@pytest.mark.real
 def test_forbidden_modules_variants_and_sourced_files(lab):
     site = ModuleSite(lab, "environment-modules")
     for name in ("banned/1", "hidden/1"):
