@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab import Lab
+from module_site import TOOLS, ModuleSite
 from provision import call
 from python_site import PythonSite
 from reports import validated
@@ -58,6 +59,12 @@ def lab(tmp_path):
 @pytest.fixture
 def venv(lab):
     return PythonSite(lab)
+
+
+@pytest.fixture(params=TOOLS)
+def either(lab, request):
+    """A site under each module tool."""
+    return ModuleSite(lab, request.param)
 
 
 @pytest.fixture(scope="session")

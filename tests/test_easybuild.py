@@ -22,7 +22,7 @@ from easybuild_site import (
     saved_report,
     stocked_site,
 )
-from lab import MODULE_SOURCE, cli_json, write
+from lab import cli_json, write
 
 both_releases = pytest.mark.parametrize("site", ["5.4", pytest.param("4.9", marks=pytest.mark.real)], indirect=True)
 
@@ -30,20 +30,6 @@ both_releases = pytest.mark.parametrize("site", ["5.4", pytest.param("4.9", mark
 @pytest.fixture
 def site(request, lab, standins):
     return stocked_site(lab.home / "site", standins, getattr(request, "param", "5.4"))
-
-
-def add_native_package(site, name, source, code="", *extension_options):
-    """A package with one module, `m`. Returns its entry for exts_list."""
-    home = site.home / f"packages/{name}"
-    write(home / f"{name}/__init__.py", source)
-    write(home / "m.c", MODULE_SOURCE.format(name="m", code=code))
-    module = f"Extension('{name}.m', ['m.c'], extra_link_args={['-Wl,--no-as-needed', *map(str, extension_options)]})"
-    write(
-        home / "setup.py",
-        f"from setuptools import *\nsetup(name='{name}', version='1', packages=['{name}'], ext_modules=[{module}])",
-    )
-    site.add_source(home)
-    return name, "1.0"
 
 
 @both_releases

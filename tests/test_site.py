@@ -9,18 +9,13 @@ from xml.etree import ElementTree
 import pytest
 
 from lab import cli, defines, run, runpath, uses, write
-from module_site import TOOLS, ModuleSite, causes, statuses
+from module_site import ModuleSite, causes, statuses
 from python_site import constructor
 
 
 @pytest.fixture
 def site(lab):
     return ModuleSite(lab)
-
-
-@pytest.fixture(params=TOOLS)
-def either(lab, request):
-    return ModuleSite(lab, request.param)
 
 
 def assert_agrees(site, report):

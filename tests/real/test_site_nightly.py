@@ -9,17 +9,12 @@ from xml.etree import ElementTree
 import pytest
 
 from lab import defines, rpath, run, uses, write
-from module_site import TOOLS, ModuleSite, causes, statuses
+from module_site import ModuleSite, causes, statuses
 
 
 @pytest.fixture
 def site(lab):
     return ModuleSite(lab)
-
-
-@pytest.fixture(params=TOOLS)
-def either(lab, request):
-    return ModuleSite(lab, request.param)
 
 
 def with_a_user(site, *needs, **options):
